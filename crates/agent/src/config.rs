@@ -18,6 +18,13 @@ pub struct Config {
     pub metrics_address: Option<SocketAddr>,
 }
 
+/// Settings that change how fast traffic goes, and not where.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Tuning {
+    pub without_fast_path: bool,
+}
+
 #[derive(Clone, Debug, Default)]
 pub struct ServicesConfig {
     pub pod_detection: PodDetection,

@@ -33,7 +33,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Instant;
 
-use config::{Config, PodsConfig};
+use config::{Config, PodsConfig, Tuning};
 pub use dns::ask as ask_dns;
 use health::Status;
 pub use ipam::file::{LEASE_FILE, LeaseFileError, load as load_leases};
@@ -179,6 +179,16 @@ pub type Progress = watch::Sender<Option<IpAddr>>;
 
 /// Runs until it fails to start or is dropped. Stopping removes nothing from the kernel.
 pub async fn run(config: Config, client: Client, progress: Progress) -> Result<(), Error> {
+    run_tuned(config, Tuning::default(), client, progress).await
+}
+
+/// As `run`.
+pub async fn run_tuned(
+    config: Config,
+    tuning: Tuning,
+    client: Client,
+    progress: Progress,
+) -> Result<(), Error> {
     let (services, pods) = (config.services.is_some(), config.pods.is_some());
     memory::map_large_buffers();
     let _charge = take_charge(services, pods)?;
@@ -206,7 +216,7 @@ pub async fn run(config: Config, client: Client, progress: Progress) -> Result<(
     let tasks = LocalSet::new();
     tasks
         .run_until(async {
-            start(&agent, &mut main_loop).await?;
+            start(&agent, &tuning, &mut main_loop).await?;
             spawn_local(report_address(agent.clone(), progress));
             main_loop.run().await
         })
@@ -252,7 +262,7 @@ fn prepare_pods(agent: &Agent, pods: &PodsConfig) -> Result<(), Error> {
 }
 
 /// Writes nothing until every watch has listed its kind: half a picture would delete good rules.
-async fn start(agent: &Rc<Agent>, main_loop: &mut MainLoop) -> Result<(), Error> {
+async fn start(agent: &Rc<Agent>, tuning: &Tuning, main_loop: &mut MainLoop) -> Result<(), Error> {
     agent
         .pods()
         .map(|pods| prepare_pods(agent, pods))
@@ -293,6 +303,7 @@ async fn start(agent: &Rc<Agent>, main_loop: &mut MainLoop) -> Result<(), Error>
         take_over_services();
     }
     if let Some(pods) = agent.pods() {
+        start_fast_path(agent, tuning);
         spawn_local(publish::keep_published(agent.clone()));
         spawn_local(ipam::keep_up(agent.clone()));
         before_main_loop(
@@ -313,6 +324,16 @@ async fn start(agent: &Rc<Agent>, main_loop: &mut MainLoop) -> Result<(), Error>
     tracing::info!("node {} is ready", agent.name());
     agent.edited.notify_one();
     Ok(())
+}
+
+fn start_fast_path(agent: &Agent, tuning: &Tuning) {
+    let gauge = agent.status.metrics.fast_path_links.clone();
+    let report = move |links| _ = gauge.set(links as i64);
+    agent.with(|state| {
+        state
+            .dataplane
+            .start_fast_path(!tuning.without_fast_path, report)
+    });
 }
 
 fn take_over_services() {

@@ -24,6 +24,7 @@ pub struct Metrics {
     pub route_readings: Counter,
     pub dns_queries: Labelled,
     pub watches_all_pods: Gauge,
+    pub fast_path_links: Gauge,
     sync: Histogram,
     programming: Histogram,
     own_time: Histogram,
@@ -114,6 +115,12 @@ impl Metrics {
                 all,
                 "marline_policy_watches_all_pods",
                 "Whether other nodes' pods are watched",
+                Gauge::default(),
+            ),
+            fast_path_links: add(
+                all,
+                "marline_fast_path_links",
+                "Links that have the fast path's programs",
                 Gauge::default(),
             ),
             sync: add(

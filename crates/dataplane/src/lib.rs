@@ -2,6 +2,7 @@
 //!
 //! The setters only record. [`Dataplane::apply`] writes what differs, and is the only thing that does.
 
+mod fast_path;
 pub mod firewalls;
 mod hooks;
 pub mod host;
@@ -25,6 +26,7 @@ use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use fast_path::FastPath;
 pub use hooks::Hidden;
 use hooks::slot;
 use marline_model::leases::Lease;
@@ -83,6 +85,7 @@ pub struct Dataplane {
     route_monitor: route::Monitor,
     tables: Tables,
     routes: Routes,
+    fast_path: FastPath,
     leases: HashMap<String, Lease>,
     sweeper: sweeper::Queue,
     /// Held back until the rules that they depend on are in the kernel.
@@ -118,6 +121,7 @@ impl Dataplane {
             nftables,
             routing,
             routes: Routes::default(),
+            fast_path: FastPath::default(),
             leases: HashMap::new(),
             sweeper: sweeper::Queue::start()?,
             sweeps: Vec::new(),
@@ -130,6 +134,12 @@ impl Dataplane {
     /// When one of these is readable, call `observe`.
     pub fn monitors(&self) -> [BorrowedFd<'_>; 2] {
         [self.rule_monitor.as_fd(), self.route_monitor.as_fd()]
+    }
+
+    /// Puts the fast path on the links from the next `apply` on, or takes an earlier agent's off.
+    /// `report` is told, on another thread, how many links have it.
+    pub fn start_fast_path(&mut self, wanted: bool, report: impl Fn(usize) + Send + 'static) {
+        self.fast_path.start(wanted, report);
     }
 
     pub fn configure_services(&mut self, settings: &ServiceSettings) {
@@ -163,6 +173,7 @@ impl Dataplane {
             .pods
             .iter_mut()
             .for_each(|table| table.configure(&network));
+        self.fast_path.configure(&network);
         let moved = network.port_addresses != self.routes.network.port_addresses;
         let leases: Vec<_> = self.leases.values().filter(|_| moved).cloned().collect();
         leases
@@ -188,6 +199,7 @@ impl Dataplane {
     }
 
     pub fn set_pod(&mut self, link: &str, lease: Option<Lease>) {
+        self.fast_path.set_pod(link, lease.is_some());
         self.routes
             .set_pod(link, lease.as_ref().map(|lease| lease.addresses.clone()));
         if let Some(old) = self.leases.remove(link) {
@@ -253,6 +265,7 @@ impl Dataplane {
     }
 
     pub fn update_policy(&mut self, update: &marline_model::policy::Update) {
+        self.fast_path.update_policy(update);
         if !update.departed.is_empty() {
             self.forget(update.departed.clone());
         }
@@ -302,6 +315,7 @@ impl Dataplane {
             self.sweeps.push(Job::AllAffinity);
         }
         self.started = true;
+        self.fast_path.apply();
         if !self.sweeps.is_empty() {
             self.sweeper.send(std::mem::take(&mut self.sweeps));
         }

@@ -5,6 +5,7 @@ use marline_netlink::Error;
 use marline_netlink::nftables::{Batch, Nftables};
 use marline_netlink::route::Routing;
 
+use crate::fast_path;
 use crate::hooks::{SERVICES_TABLE, TABLES};
 
 fn remove_tables(names: &[&str]) -> Result<Vec<String>, Error> {
@@ -38,6 +39,9 @@ pub fn remove_everything() -> Result<Vec<String>, Error> {
     {
         routing.delete_link(&link.name)?;
         removed.push(format!("link {}", link.name));
+    }
+    for link in fast_path::remove(&mut routing)? {
+        removed.push(format!("eBPF programs on link {link}"));
     }
     for route in routing
         .routes()?

@@ -7,7 +7,7 @@ use std::time::Duration;
 use anyhow::{Context, ensure};
 use clap::{ArgAction, Args, ValueEnum};
 use ipnet::IpNet;
-use marline_agent::config::{Config, DnsConfig, PodsConfig, ServicesConfig, Upstream};
+use marline_agent::config::{Config, DnsConfig, PodsConfig, ServicesConfig, Tuning, Upstream};
 use marline_client::{Access, Client};
 use marline_model::node_address::Selector;
 use marline_model::peers::Encapsulation;
@@ -57,6 +57,7 @@ pub enum Feature {
     Services,
     Policy,
     Dns,
+    FastPath,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
@@ -137,7 +138,7 @@ pub struct Daemon {
     /// The pods' MTU [default: the cluster link's, less the tunnel's overhead]
     #[arg(long, value_parser = clap::value_parser!(u32).range(576..=65_535))]
     pub mtu: Option<u32>,
-    /// Leave a job to other software
+    /// Leave a job to other software, or with fast-path, have every packet pass netfilter
     #[arg(long, value_enum, value_name = "FEATURE", value_delimiter = ',')]
     pub without: Vec<Feature>,
     /// Masquerade pods' connections to ClusterIPs too
@@ -255,6 +256,12 @@ impl Daemon {
                 upstreams: self.dns_upstream.clone(),
             }),
         })
+    }
+
+    pub fn tuning(&self) -> Tuning {
+        let mut tuning = Tuning::default();
+        tuning.without_fast_path = self.without.contains(&Feature::FastPath);
+        tuning
     }
 
     pub fn config(&self, node_name: String, pods: PodsConfig) -> Config {

@@ -3,6 +3,7 @@
 //! A socket belongs to the network namespace that its thread was in when it was opened, and
 //! stays there. Numbers named here come from the kernel's `include/uapi/linux` headers.
 
+pub mod bpf;
 pub mod conntrack;
 #[cfg(test)]
 mod fuzz;

@@ -33,6 +33,13 @@ impl Error {
             ..self
         }
     }
+
+    pub(crate) fn because(self, detail: Option<&str>) -> Self {
+        Self {
+            detail: detail.map(str::to_owned),
+            ..self
+        }
+    }
 }
 
 impl From<Errno> for Error {

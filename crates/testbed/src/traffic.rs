@@ -253,6 +253,20 @@ pub fn answerers(from: &Host, target: SocketAddr, times: usize) -> BTreeSet<Stri
 
 /// Counts the packets that arrive at `host` and match `rule`.
 pub fn count(world: &World, host: &Host, hook: &str, rule: &str) -> impl Fn() -> u64 + use<> {
+    counter(world, host, hook, rule, "packets ")
+}
+
+pub fn count_bytes(world: &World, host: &Host, hook: &str, rule: &str) -> impl Fn() -> u64 + use<> {
+    counter(world, host, hook, rule, "bytes ")
+}
+
+fn counter(
+    world: &World,
+    host: &Host,
+    hook: &str,
+    rule: &str,
+    unit: &'static str,
+) -> impl Fn() -> u64 + use<> {
     let table = format!("inet count{}", fastrand::u32(..));
     world.shell(host, &format!("nft 'add table {table} {{ chain c {{ type filter hook {hook} priority -400; {rule} counter; }}; }}'")).ok();
     let host = host.clone();
@@ -260,10 +274,10 @@ pub fn count(world: &World, host: &Host, hook: &str, rule: &str) -> impl Fn() ->
         host.command("nft")
             .args(["list table", &table])
             .ok()
-            .split_once("packets ")
+            .split_once(unit)
             .unwrap()
             .1
-            .split(' ')
+            .split_whitespace()
             .next()
             .unwrap()
             .parse()

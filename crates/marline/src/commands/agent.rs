@@ -62,8 +62,9 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         }
         .client()
         .await?;
-        Ok(marline_agent::run(
+        Ok(marline_agent::run_tuned(
             flags.daemon.config(node.get(), pods),
+            flags.daemon.tuning(),
             client,
             Default::default(),
         )

@@ -221,7 +221,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         let (client, progress) = (Client::from_kubeconfig_text(&server.kubeconfig()).await?, Progress::default());
         tokio::select! {
             outcome = follow_node(&args, server, address, progress.subscribe()) => outcome,
-            outcome = marline_agent::run(args.daemon.config(args.node.get(), pods), client, progress.clone()) => Ok(outcome?),
+            outcome = marline_agent::run_tuned(args.daemon.config(args.node.get(), pods), args.daemon.tuning(), client, progress.clone()) => Ok(outcome?),
         }
     }))
 }

@@ -24,6 +24,7 @@ mod convergence;
 mod dns;
 mod dns_forwarding;
 mod explain;
+mod fast_path;
 mod faults;
 mod flows;
 mod kubectl;
@@ -155,6 +156,8 @@ fn main() -> ExitCode {
         reclaiming::TESTS,
         node_address::TESTS,
         overlay::TESTS,
+        fast_path::TESTS,
+        fast_path::packets::TESTS,
         dns::TESTS,
         dns_forwarding::TESTS,
         explain::addresses::TESTS,

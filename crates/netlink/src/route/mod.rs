@@ -4,12 +4,14 @@ mod address;
 mod link;
 mod monitor;
 mod neighbour;
+mod qdisc;
 mod table;
 
 pub use address::Address;
 pub use link::{Link, Mac, Vxlan};
 pub use monitor::{Change, Monitor};
 pub use neighbour::Neighbour;
+pub use qdisc::LinkMonitor;
 pub use table::{LOCAL_TABLE, MAIN_TABLE, NextHop, Route, SourceRule};
 
 use crate::Error;

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use marline_testbed::cluster::{Cluster, Node};
 use marline_testbed::kubernetes::ControlPlane;
 use marline_testbed::objects::object;
-use marline_testbed::{Host, PRIVATE, Run, World, within};
+use marline_testbed::{Host, PRIVATE, Run, World, eventually, within};
 use serde_json::json;
 
 use crate::cni::Plugin;
@@ -105,17 +105,22 @@ fn add_kube_proxy(world: &World, control: &ControlPlane, plugins: &[Plugin; 2]) 
 }
 
 pub fn run(world: &World) {
-    let flags = ["", "", "--encapsulation none", "--encapsulation none"];
-    let nodes = (0..4).map(|index| Node::new(world, index, flags[index]));
+    let flags = [
+        "--encapsulation none",
+        "--encapsulation none --without fast-path",
+        "",
+        "--without fast-path",
+    ];
+    let nodes = (0..8).map(|index| Node::new(world, index, flags[index / 2]));
     let cluster = Cluster::of(world, nodes.collect());
-    let marline = |nodes: [usize; 2]| nodes.map(|node| Plugin::marline(&cluster, node));
+    let marline = |first: usize| [first, first + 1].map(|node| Plugin::marline(&cluster, node));
 
     let control = ControlPlane::start(world, &world.host("cp", 10), PRIVATE.v4(10), false, "");
     let mut record = object("Node", "n1", json!({}));
     record["status"] = json!({"addresses": [{"type": "InternalIP", "address": PRIVATE.v4(11)}]});
     control.api.create(&record);
     let mut lasts = (21..).step_by(2);
-    let groups = [(1500, [2, 3]), (1450, [0, 1])].map(|(mtu, nodes)| {
+    let groups = [(1500, 0), (1450, 4)].map(|(mtu, first)| {
         let mut reference = |kind| reference(world, kind, mtu, lasts.next().unwrap());
         let proxied = reference("bridge");
         add_kube_proxy(world, &control, &proxied);
@@ -123,13 +128,20 @@ pub fn run(world: &World) {
             ("bridge", reference("bridge")),
             ("bridge with kube-proxy", proxied),
             ("ptp", reference("ptp")),
-            ("marline", marline(nodes)),
+            ("marline", marline(first)),
+            ("marline without the fast path", marline(first + 2)),
         ]
         .map(|(name, plugins)| Network::of(format!("MTU {mtu}, {name}"), &plugins))
     });
     drop(control);
+    // The cluster link and each pod's.
+    for (node, links) in [(0, 3.0), (1, 2.0), (4, 3.0), (5, 2.0)] {
+        eventually(links, || {
+            world.metric(&cluster.nodes[node], "marline_fast_path_links")
+        });
+    }
 
-    let (networks, size) = (groups.as_flattened(), groups[0].len());
+    let networks = groups.as_flattened();
     let rates = [0, 1].map(|server| {
         Turns::take(networks.len(), ROUNDS, |index| {
             networks[index].gigabits(server)
@@ -143,7 +155,7 @@ pub fn run(world: &World) {
     ]);
     for (index, network) in networks.iter().enumerate() {
         let cells = rates.each_ref().map(|turns| {
-            let ratio = turns.ratio(index, index - index % size);
+            let ratio = turns.ratio(index, 0);
             format!("{} | {ratio}", figure(turns.median(index)))
         });
         println!("| {} | {} |", network.name, cells.join(" | "));

@@ -1,0 +1,143 @@
+//! Single packets in the midst of a busy flow, written by hand.
+
+use std::net::IpAddr;
+use std::os::fd::OwnedFd;
+
+use marline_testbed::cluster::{Cluster, Pod};
+use marline_testbed::traffic::count;
+use marline_testbed::{Run, World, eventually};
+use rustix::net::{AddressFamily, SendFlags, SocketType, ipproto};
+use rustix::thread::{CpuSet, sched_getcpu, sched_setaffinity};
+
+use super::await_links;
+use crate::services::DUAL_STACK;
+
+tests! { "root curl" => [only_a_flows_own_plain_segments_skip] }
+
+const ROUNDS: u64 = 20;
+const PLAIN_IN_A_ROUND: u64 = 30;
+const ACK: u8 = 0x10;
+
+/// A TCP segment from port 1000 to port 2000.
+#[derive(Clone, Copy)]
+struct Packet {
+    /// In the window field, for the counters.
+    tag: u8,
+    flags: u8,
+    hops: u8,
+    payload: usize,
+    /// Instead of TCP's.
+    protocol: u8,
+}
+
+const PLAIN: Packet = Packet {
+    tag: 0,
+    flags: ACK,
+    hops: 64,
+    payload: 100,
+    protocol: 6,
+};
+
+impl Packet {
+    /// The kernel fills in the length and checksum of IPv4, and no one checks TCP's.
+    fn bytes(&self, from: IpAddr, to: IpAddr) -> Vec<u8> {
+        let [high, low] = (20 + self.payload as u16).to_be_bytes();
+        let mut bytes = match (from, to) {
+            (IpAddr::V4(from), IpAddr::V4(to)) => {
+                let start = [0x45, 0, 0, 0, 0, 0, 0x40, 0, self.hops, self.protocol, 0, 0];
+                [&start[..], &from.octets(), &to.octets()].concat()
+            }
+            (IpAddr::V6(from), IpAddr::V6(to)) => {
+                let start = [0x60, 0, 0, 0, high, low, self.protocol, self.hops];
+                [&start[..], &from.octets(), &to.octets()].concat()
+            }
+            _ => panic!("{from} and {to} are of two families"),
+        };
+        bytes.extend(
+            [1000u16, 2000, 0, 1, 0, 1]
+                .into_iter()
+                .flat_map(u16::to_be_bytes),
+        );
+        bytes.extend([0x50, self.flags, 0, self.tag, 0, 0, 0, 0]);
+        bytes.resize(bytes.len() + self.payload, 0);
+        bytes
+    }
+}
+
+fn raw_socket(pod: &Pod, like: IpAddr) -> OwnedFd {
+    let family = if like.is_ipv4() {
+        AddressFamily::INET
+    } else {
+        AddressFamily::INET6
+    };
+    let open = || rustix::net::socket(family, SocketType::RAW, Some(ipproto::RAW));
+    pod.namespace.run(open).unwrap().unwrap()
+}
+
+fn only_a_flows_own_plain_segments_skip(world: &World) {
+    let cluster = Cluster::start(world, 1, DUAL_STACK);
+    let [a, b, forger] = ["a", "b", "forger"].map(|name| cluster.pod(0, name, ""));
+    let node = &cluster.nodes[0];
+    let link = format!("$(ip -o route get {} | cut -d' ' -f3)", b.ip());
+    cluster.sh(0, &format!("ip link set {link} mtu 1300"));
+    // Without an answer the sender learns no smaller MTU, and gets no resets.
+    let deaf = "nft 'add table inet deaf { chain c { type filter hook prerouting priority 0; icmpv6 type < 128 drop; meta l4proto { icmp, tcp } drop; }; }'";
+    [&a, &b]
+        .iter()
+        .for_each(|pod| drop(world.shell(pod, deaf).ok()));
+    await_links(&cluster, 0, 4);
+    // Each CPU has a cache of its own.
+    let mut cpu = CpuSet::new();
+    cpu.set(sched_getcpu());
+    sched_setaffinity(None, &cpu).unwrap();
+
+    let with = |change: fn(&mut Packet)| {
+        let mut packet = PLAIN;
+        change(&mut packet);
+        packet
+    };
+    let odd = [
+        ("SYN", &a, with(|it| it.flags |= 2)),
+        ("FIN", &a, with(|it| it.flags |= 1)),
+        ("RST", &a, with(|it| it.flags |= 4)),
+        ("no ACK", &a, with(|it| it.flags = 0)),
+        ("its last hop", &a, with(|it| it.hops = 1)),
+        ("too large", &a, with(|it| it.payload = 1300)),
+        ("not TCP", &a, with(|it| it.protocol = 253)),
+        ("forged", &forger, PLAIN),
+    ];
+    for (from, to) in a.addresses.iter().copied().zip(b.addresses.clone()) {
+        let family = if from.is_ipv4() { "ipv4" } else { "ipv6" };
+        let tagged = |tag| {
+            format!(
+                "meta nfproto {family} @nh,{},16 {tag}",
+                8 * if from.is_ipv4() { 34 } else { 54 }
+            )
+        };
+        let send = |socket: &OwnedFd, packet: Packet| {
+            let target = std::net::SocketAddr::new(to, 0);
+            rustix::net::sendto(socket, &packet.bytes(from, to), SendFlags::empty(), &target)
+                .unwrap();
+        };
+        let own = raw_socket(&a, from);
+        let plain = Packet { tag: 100, ..PLAIN };
+        let plain_seen = count(world, node, "prerouting", &tagged(plain.tag));
+        for (tag, (name, sender, packet)) in (101..).zip(odd) {
+            let (socket, seen) = (
+                raw_socket(sender, from),
+                count(world, node, "prerouting", &tagged(tag)),
+            );
+            let mut sent = 0;
+            eventually(true, || {
+                let before = plain_seen();
+                for _ in 0..ROUNDS {
+                    (0..PLAIN_IN_A_ROUND).for_each(|_| send(&own, plain));
+                    send(&socket, Packet { tag, ..packet });
+                }
+                sent += ROUNDS;
+                plain_seen() - before < ROUNDS * PLAIN_IN_A_ROUND / 2
+            });
+            eventually((name, from, sent), || (name, from, seen()));
+        }
+    }
+}
