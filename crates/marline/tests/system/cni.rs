@@ -409,6 +409,8 @@ fn a_burst_of_pods_gets_distinct_addresses(world: &World) {
 fn the_files_are_installed_and_loopback_works(world: &World) {
     let cluster = Cluster::start(world, 1, "--cni-bin-dir cni/bin --cni-conf-dir cni/conf");
     let list: Value = serde_json::from_str(&cluster.sh(0, "cat cni/conf/*.conflist")).unwrap();
+    // From 1.1.0 on, the runtime would call the Node not ready whenever the agent is away.
+    assert_eq!(list["cniVersions"], json!(["0.4.0", "1.0.0"]));
     let (pod, mut config) = (sandbox("a"), list["plugins"][0].clone());
     config["cniVersion"] = list["cniVersion"].clone();
     assert_eq!(
