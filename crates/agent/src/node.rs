@@ -9,7 +9,7 @@ use marline_model::host::HostAddress;
 use marline_model::names::ZONE_LABEL;
 use marline_model::net::overlap;
 use marline_model::node_address::{
-    Choice, Evidence, Selector, carrying_mtu, choose, reachable_addresses,
+    Choice, Evidence, History, Selector, carrying_mtu, choose_after, reachable_addresses,
 };
 use marline_model::peers::Site;
 use marline_model::services::{NodeView, PodSources};
@@ -23,6 +23,7 @@ use crate::{Agent, State};
 pub struct Own {
     pub cluster: Option<Choice>,
     pub public: Option<Choice>,
+    history: History,
     /// Another node has the address that this one would choose.
     pub contested: bool,
     /// The tunnel's address is on a link that leads nowhere.
@@ -89,7 +90,8 @@ fn choose_again(
             .is_some_and(|own| own.down)
     }) {
         Some(current) => Ok(current.clone()),
-        None => choose(&state.host, selector, evidence).map_err(|error| error.to_string()),
+        None => choose_after(&state.own.history, &state.host, selector, evidence)
+            .map_err(|error| error.to_string()),
     }
 }
 
@@ -100,6 +102,18 @@ pub fn choose_addresses(agent: &Agent, pods: &PodsConfig, state: &mut State) -> 
     let internal_ips = node
         .map(|node| node.internal_ips.clone())
         .unwrap_or_default();
+    let in_use: Vec<_> = match &state.own.cluster {
+        Some(choice) => choice.addresses().map(HostAddress::address).collect(),
+        None => node
+            .iter()
+            .flat_map(|node| &node.published)
+            .map(IpNet::addr)
+            .collect(),
+    };
+    state
+        .own
+        .history
+        .note(&state.host, in_use, internal_ips.first().copied());
     let evidence = |index: usize| Evidence {
         internal_ips: internal_ips.clone(),
         api_server: state.own.api_server.clone(),

@@ -25,6 +25,15 @@ pub struct Evidence {
     pub reach: Vec<IpAddr>,
 }
 
+/// What a node remembers, which the host as it is now cannot show.
+#[derive(Clone, Debug, Default)]
+pub struct History {
+    in_use: Vec<IpAddr>,
+    /// An InternalIP that was passed over for being the default route's. Losing that route does not
+    /// make it anyone's choice.
+    default_internal_ip: Option<IpAddr>,
+}
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Candidate {
     pub address: HostAddress,
@@ -61,6 +70,16 @@ impl fmt::Display for Candidate {
     }
 }
 
+impl History {
+    /// Call it before each choice.
+    pub fn note(&mut self, host: &HostNetwork, in_use: Vec<IpAddr>, internal_ip: Option<IpAddr>) {
+        let defaults = [kubelets_default(host), self.default_internal_ip];
+        self.default_internal_ip = internal_ip
+            .filter(|address| defaults.contains(&Some(*address)) && !in_use.contains(address));
+        self.in_use = in_use;
+    }
+}
+
 impl Choice {
     pub fn addresses(&self) -> impl Iterator<Item = &HostAddress> + Clone {
         [&self.primary].into_iter().chain(&self.secondary)
@@ -89,6 +108,8 @@ fn off_the_wire(host: &HostNetwork, own: &HostAddress) -> Option<&'static str> {
     })
 }
 
+const FLOATING: &str = "floating: an extra address that may move to another host";
+
 /// Why an address cannot stand for the node for long.
 pub fn unfit(host: &HostNetwork, own: &HostAddress) -> Option<&'static str> {
     let has_sibling = || {
@@ -107,9 +128,7 @@ pub fn unfit(host: &HostNetwork, own: &HostAddress) -> Option<&'static str> {
         _ if own.secondary && own.family() == IpFamily::V6 => {
             "temporary: it changes every day or so"
         }
-        _ if own.secondary || own.is_lone() && has_sibling() => {
-            "floating: an extra address that may move to another host"
-        }
+        _ if own.secondary || own.is_lone() && has_sibling() => FLOATING,
         _ => return None,
     })
 }
@@ -127,19 +146,41 @@ pub fn carrying_mtu(host: &HostNetwork, own: &HostAddress) -> u32 {
     real.map(|other| other.mtu).fold(own.mtu, u32::min)
 }
 
+/// The kubelet falls back on the first address of the default route's interface.
+fn kubelets_default(host: &HostNetwork) -> Option<IpAddr> {
+    let found = kubelet::choose(host, &kubelet::Flags::default());
+    found.ok().map(|(address, _)| address)
+}
+
 struct Search<'a> {
     host: &'a HostNetwork,
     evidence: &'a Evidence,
+    history: &'a History,
     /// IPv4 first.
     all: Vec<&'a HostAddress>,
 }
 
 impl<'a> Search<'a> {
+    /// Linux flags no IPv6 address as a subnet's second, and lists the newest first.
+    fn unfit(&self, own: &HostAddress) -> Option<&'static str> {
+        let in_use = |other: &HostAddress| self.history.in_use.contains(&other.address());
+        let is_beside = |other: &&HostAddress| {
+            other.link == own.link
+                && (other.net.trunc() == own.net.trunc()
+                    || own.is_lone() && other.family() == own.family())
+        };
+        let is_extra = !in_use(own)
+            && !self.evidence.internal_ips.contains(&own.address())
+            && (self.host.addresses.iter().filter(is_beside))
+                .any(|other| in_use(other) && unfit(self.host, other).is_none());
+        unfit(self.host, own).or(is_extra.then_some(FLOATING))
+    }
+
     fn fit(&self) -> impl Iterator<Item = &'a HostAddress> {
         self.all
             .iter()
             .copied()
-            .filter(|own| unfit(self.host, own).is_none())
+            .filter(|own| self.unfit(own).is_none())
     }
 
     /// The address that suits packets which take `route` towards `target`.
@@ -173,7 +214,7 @@ impl<'a> Search<'a> {
     }
 
     fn matches(&self, rule: &Rule, own: &HostAddress) -> bool {
-        let fit = unfit(self.host, own).is_none();
+        let fit = self.unfit(own).is_none();
         match rule {
             Rule::Within(ranges) => ranges.iter().any(|range| range.contains(&own.address())),
             Rule::Link(name) => own.link == *name,
@@ -197,15 +238,17 @@ impl<'a> Search<'a> {
             .iter()
             .copied()
             .filter(|own| own.family() == family && !own.scoped && self.matches(rule, own));
-        matching.min_by_key(|own| (unfit(self.host, own).is_some(), own.down))
+        matching.min_by_key(|own| (self.unfit(own).is_some(), own.down))
     }
 
     fn unasked(&self) -> Result<(&'a HostAddress, &'static str), &'static str> {
-        // The kubelet falls back on the first address of the default route's interface.
         let by_default = |own: &HostAddress| {
             self.by_default_route(own.family()) == Some(own)
-                || kubelet::choose(self.host, &kubelet::Flags::default())
-                    .is_ok_and(|(address, _)| address == own.address())
+                || [
+                    kubelets_default(self.host),
+                    self.history.default_internal_ip,
+                ]
+                .contains(&Some(own.address()))
         };
         let chosen = self
             .evidence
@@ -251,7 +294,7 @@ impl<'a> Search<'a> {
     ) -> Vec<Candidate> {
         let verdict = |own: &HostAddress| match (
             chosen.iter().position(|other| *other == own),
-            unfit(self.host, own),
+            self.unfit(own),
             wanted,
         ) {
             (Some(0), ..) => format!("chosen: {reason}"),
@@ -282,6 +325,16 @@ pub fn choose(
     wanted: Option<&Selector>,
     evidence: &Evidence,
 ) -> Result<Choice, NoUsableAddress> {
+    choose_after(&History::default(), host, wanted, evidence)
+}
+
+/// As `choose`, for a node that may have chosen before.
+pub fn choose_after(
+    history: &History,
+    host: &HostNetwork,
+    wanted: Option<&Selector>,
+    evidence: &Evidence,
+) -> Result<Choice, NoUsableAddress> {
     let ours = |own: &HostAddress| own.link == TUNNEL_LINK || own.link.starts_with(POD_LINK_PREFIX);
     let mut all: Vec<_> = host
         .addresses
@@ -292,6 +345,7 @@ pub fn choose(
     let search = Search {
         host,
         evidence,
+        history,
         all,
     };
     let found = match wanted {

@@ -173,3 +173,75 @@ fn only_an_address_on_no_wire_takes_the_mtu_of_other_links() {
         .collect();
     assert_eq!(mtus, [1400, 1400, 1500, 1400]);
 }
+
+#[test]
+fn a_node_is_not_moved_by_what_leaves_its_address_as_good_as_it_was() {
+    let (public, private) = ("eth0 203.0.113.12/24", "eth1 10.68.48.12/22");
+    let (old, default) = ("eth0 fd00::12/64", "eth0 0.0.0.0/0 via 203.0.113.1");
+    let cases: [(&[&str], &[&str], &str, &str, &str); 7] = [
+        (
+            &[public, private, default],
+            &[public, private],
+            "",
+            "203.0.113.12",
+            "10.68.48.12",
+        ),
+        (
+            &[private],
+            &[public, private],
+            "",
+            "203.0.113.12",
+            "203.0.113.12",
+        ),
+        (
+            &[old],
+            &["eth0 fd00::100/64", old],
+            "fd00::/64",
+            "",
+            "fd00::12",
+        ),
+        (
+            &["eth0 fd00::12/128"],
+            &["eth0 fd00::100/128", "eth0 fd00::12/128"],
+            "eth0",
+            "",
+            "fd00::12",
+        ),
+        (
+            &[old],
+            &["eth0 fd00::100/64", "eth0 fd00::12/64 deprecated"],
+            "eth0",
+            "",
+            "fd00::100",
+        ),
+        (
+            &[old],
+            &["eth0 fd00::100/64", old],
+            "",
+            "fd00::100",
+            "fd00::100",
+        ),
+        (
+            &[public, old],
+            &[public, "eth0 fd00::100/64", old],
+            "eth0",
+            "",
+            "203.0.113.12,fd00::12",
+        ),
+    ];
+    for (before, after, selector, internal, expected) in cases {
+        let selector = (!selector.is_empty()).then(|| selector.parse().unwrap());
+        let evidence = Evidence {
+            internal_ips: internal.parse().into_iter().collect(),
+            api_server: vec!["10.68.48.10".parse().unwrap()],
+            reach: Vec::new(),
+        };
+        let (mut history, mut in_use) = (History::default(), Vec::new());
+        for host in [before, after, after].map(HostNetwork::sketch) {
+            history.note(&host, in_use, internal.parse().ok());
+            let choice = choose_after(&history, &host, selector.as_ref(), &evidence).unwrap();
+            in_use = choice.addresses().map(HostAddress::address).collect();
+        }
+        assert_eq!(join(in_use, ","), expected, "{after:?}");
+    }
+}
