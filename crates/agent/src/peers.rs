@@ -32,8 +32,8 @@ pub fn set_node(agent: &Agent, state: &mut State, name: &str, mut node: Option<N
     state.nodes.extend(node.map(|node| (name.to_owned(), node)));
 }
 
-/// A Node's `podCIDRs` stand in for blocks. Unless `--pod-cidr` says otherwise, the pool is the
-/// smallest range that holds them all.
+/// A Node's `podCIDRs` stand in for blocks. The pool is `--pod-cidr` if that holds them, and
+/// otherwise the smallest range that does.
 fn follow_pod_cidrs(
     agent: &Agent,
     pods: &PodsConfig,
@@ -73,7 +73,12 @@ fn follow_pod_cidrs(
             .pools
             .iter()
             .map(|pool| pool.cidr)
-            .chain(pods.pod_ranges.iter().copied())
+            .chain(
+                pods.pod_ranges
+                    .iter()
+                    .copied()
+                    .filter(|given| given.contains(&range)),
+            )
             .find(|known| family.holds(known.addr()));
         let whole = std::iter::successors(Some(so_far.unwrap_or(range)), IpNet::supernet)
             .find(|whole| whole.contains(&range))

@@ -223,6 +223,16 @@ impl<'a> Supply<'a> {
 
     /// `passed` holds the blocks whose owners had nothing to lend, or did not answer.
     pub fn next_step(&self, need: &Need, passed: &[IpNet]) -> Result<Step, NoAddress> {
+        self.next_step_from(need, passed, 0)
+    }
+
+    /// As `next_step`, but asks the lender that `draw` picks, which may be any number.
+    pub fn next_step_from(
+        &self,
+        need: &Need,
+        passed: &[IpNet],
+        draw: usize,
+    ) -> Result<Step, NoAddress> {
         if let (Some(address), [pool]) = (need.fixed, &need.pools[..]) {
             return self.step_to(pool, address, passed);
         }
@@ -241,7 +251,7 @@ impl<'a> Supply<'a> {
             .find_map(|pool| self.free_within(pool, pool.cidr))
             .map(Step::Take))
         .or_else(|| pools().find_map(claim))
-        .or_else(|| pools().find_map(|pool| self.borrow(pool, passed)));
+        .or_else(|| pools().find_map(|pool| self.borrow(pool, passed, draw)));
         let describe = |pool: &&Pool| {
             format!(
                 "pool {} ({}, {} blocks of /{})",
@@ -255,11 +265,13 @@ impl<'a> Supply<'a> {
     }
 
     /// Owners use their blocks from the bottom, so a borrower asks from the top.
-    fn borrow(&self, pool: &Pool, passed: &[IpNet]) -> Option<Step> {
-        let mut lenders = self.blocks.within(pool.cidr).filter(|block| {
+    fn borrow(&self, pool: &Pool, passed: &[IpNet], draw: usize) -> Option<Step> {
+        let lenders = self.blocks.within(pool.cidr).filter(|block| {
             block.loan.is_none() && block.node != self.node && !passed.contains(&block.cidr)
         });
-        lenders.find_map(|block| {
+        let lenders: Vec<_> = lenders.collect();
+        let (later, first) = lenders.split_at(draw % lenders.len().max(1));
+        first.iter().chain(later).find_map(|block| {
             let mut addresses = (0..size(block.cidr))
                 .rev()
                 .filter_map(|offset| nth(block.cidr, offset));

@@ -4,6 +4,7 @@ mod claims;
 pub mod file;
 mod upkeep;
 
+use std::collections::BTreeSet;
 use std::net::IpAddr;
 use std::time::Duration;
 
@@ -13,6 +14,7 @@ use marline_client::kinds;
 use marline_dataplane::host::{link_exists, pod_links};
 use marline_model::cluster::{Name, Wishes};
 use marline_model::finding::Finding;
+use marline_model::host::is_cluster_link;
 use marline_model::ipam::{NoAddress, Step, Supply};
 use marline_model::leases::Lease;
 use marline_model::text::join;
@@ -21,12 +23,41 @@ pub use upkeep::keep_up;
 use crate::protocol::{Attached, Failure};
 use crate::{Agent, State, node};
 
-/// Each step is a claim that another node won, or a lender with nothing to lend.
+/// Each step is a claim that another node won, or a lender with nothing to lend. Lenders are drawn by
+/// lot, so the runtime's next try asks others.
 const MAX_STEPS: usize = 32;
 const LOOKUP_TIME: Duration = Duration::from_secs(5);
 
 /// A pod's wishes, then its namespace's.
 type AllWishes = [Option<Box<Wishes>>; 2];
+
+/// While the bridge of the CNI that marline replaces is in one of this node's blocks, its addresses
+/// and those of the node's pods are taken. The reboot that ends those pods ends the bridge too.
+fn held_by_old_network(agent: &Agent, state: &State) -> Vec<IpNet> {
+    let in_own_block = |address| {
+        state
+            .blocks
+            .routed(address)
+            .is_some_and(|block| block.node == agent.name())
+    };
+    let bridges = state
+        .host
+        .addresses
+        .iter()
+        .filter(|own| is_cluster_link(&own.link) && in_own_block(own.address()));
+    let mut held: Vec<_> = bridges
+        .flat_map(|own| [own.address(), own.net.network(), own.net.broadcast()])
+        .map(IpNet::from)
+        .collect();
+    if !held.is_empty() {
+        let pods = state.local_pods.values().filter(|pod| !pod.host_network);
+        held.extend(
+            pods.flat_map(|pod| &pod.addresses)
+                .map(|address| IpNet::from(*address)),
+        );
+    }
+    held
+}
 
 fn supply<T>(agent: &Agent, state: &State, work: impl FnOnce(&Supply) -> T) -> Option<T> {
     let node = state.nodes.get(agent.name())?;
@@ -36,6 +67,7 @@ fn supply<T>(agent: &Agent, state: &State, work: impl FnOnce(&Supply) -> T) -> O
         .iter()
         .chain(&state.releasing)
         .copied()
+        .chain(held_by_old_network(agent, state))
         .collect();
     Some(work(&Supply {
         node: agent.name(),
@@ -111,7 +143,7 @@ fn try_lease(
         let needs = supply.needs([wishes[0].as_deref(), wishes[1].as_deref()])?;
         needs
             .iter()
-            .map(|need| supply.next_step(need, passed))
+            .map(|need| supply.next_step_from(need, passed, fastrand::usize(..)))
             .collect::<Result<Vec<_>, _>>()
     });
     let steps = steps
@@ -176,7 +208,7 @@ async fn find_addresses(
         return Ok(());
     }
     let _claiming = agent.claiming.lock().await;
-    let mut passed = Vec::new();
+    let (mut passed, mut drained) = (Vec::new(), BTreeSet::new());
     for _ in 0..MAX_STEPS {
         match agent.edit(|state| try_lease(agent, state, lease, wishes, &passed))? {
             None => return Ok(()),
@@ -200,13 +232,24 @@ async fn find_addresses(
                     .is_none_or(|wishes| !wishes.addresses.contains(&address));
                 if !claims::borrow(agent, &pool, address, takes_any).await? {
                     passed.push(lender);
+                    drained.insert(pool);
                 }
             }
             Some(Step::Take(_)) => {}
         }
     }
-    Err(Failure::transient(
-        "other nodes took every block that this one asked for",
+    if drained.is_empty() {
+        return Err(Failure::transient(
+            "other nodes took every block that this one asked for",
+        ));
+    }
+    Err(exhausted(
+        agent,
+        format!(
+            "no address is free in pool {}, as far as {} of its blocks on other nodes show; add an AddressPool",
+            join(&drained, " or "),
+            passed.len()
+        ),
     ))
 }
 

@@ -14,6 +14,8 @@ use crate::network::{Network, Peer};
 /// where the tunnel's own packets would find them.
 const PEER_TABLE: u32 = ROUTE_OWNER as u32;
 const RULE_PRIORITY: u32 = 10_900;
+/// A metric that leaves the same range's route to the bridge of the CNI that marline replaces.
+const LAST_RESORT: u32 = 10_900;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Entry {
@@ -74,7 +76,10 @@ pub fn of_node(network: &Network, links: &Links) -> Vec<Entry> {
         .iter()
         .filter(|block| block.prefix_len() < block.max_prefix_len());
     let mut routes: Vec<_> = blocks
-        .map(|block| Route::new(*block, NextHop::Blackhole, ROUTE_OWNER))
+        .map(|block| Route {
+            metric: LAST_RESORT,
+            ..Route::new(*block, NextHop::Blackhole, ROUTE_OWNER)
+        })
         .collect();
     // The host looks a route up before it translates, and may have no default route.
     for range in &network.service_ranges {

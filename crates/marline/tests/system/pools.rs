@@ -3,10 +3,10 @@
 use std::collections::HashSet;
 
 use marline_testbed::cluster::{Cluster, Node, Pod};
-use marline_testbed::cni::sandbox;
+use marline_testbed::cni::{self, sandbox};
 use marline_testbed::objects::{self, object};
 use marline_testbed::process::assert_has;
-use marline_testbed::traffic::{ask, connect, echoes, serve};
+use marline_testbed::traffic::{Reply, ask, connect, echoes, serve};
 use marline_testbed::{Run, World, eventually};
 use serde_json::{Value, json};
 
@@ -14,7 +14,9 @@ tests! {
     "" => [
         a_borrowed_address_is_reachable_from_everywhere, annotations_and_selectors_choose_the_pool, calicos_settings_are_read,
         node_cidr_mode_uses_the_nodes_ranges, a_pool_over_the_hosts_network_never_cuts_it_off, no_pod_gets_an_address_in_a_service_range,
+        a_full_pool_of_many_blocks_is_named_and_its_last_address_found, an_agent_creates_no_pool_over_the_hosts_network,
     ],
+    "/usr/lib/cni/bridge" => [flannels_pods_keep_their_addresses_and_their_route],
     "conntrack" => [a_fixed_address_follows_its_pod],
 }
 
@@ -307,5 +309,104 @@ fn calicos_settings_are_read(world: &World) {
     assert_eq!(
         [0, 1].map(|family| addresses[family].to_string()[..7].to_owned()),
         ["172.22.", "fd00:6:"]
+    );
+}
+
+fn a_full_pool_of_many_blocks_is_named_and_its_last_address_found(world: &World) {
+    let cluster = Cluster::start(world, 2, "--block-grace 1h");
+    cluster.api.patch(
+        "AddressPool",
+        "default-ipv4",
+        json!({"spec": {"disabled": true}}),
+    );
+    cluster.api.create(&object(
+        "AddressPool",
+        "small",
+        json!({"cidr": "172.20.0.0/25", "blockSize": 31}),
+    ));
+    for node in 0..2 {
+        eventually(true, || {
+            cluster
+                .sh(node, "nft list ruleset")
+                .contains("172.20.0.0/25")
+        });
+    }
+    let mut pods: Vec<_> = (0..126)
+        .map(|number| cluster.pod(0, &format!("p{number}"), ""))
+        .collect();
+    let add = || cluster.cni(1, "ADD", &sandbox("late"));
+    assert_has(&add().stdout, &["no address is free in pool small"]);
+    assert_eq!(cluster.errors(1), ["pool-exhausted"]);
+    pods.sort_by_key(Pod::ip);
+    let last = pods.pop().unwrap();
+    let freed = last.ip().to_string();
+    cluster.remove(0, last);
+    // Each try asks half of the blocks.
+    assert!((0..30).any(|_| add().stdout.contains(&freed)));
+}
+
+fn flannels_pods_keep_their_addresses_and_their_route(world: &World) {
+    let mut cluster = Cluster::start(world, 2, "--ipam node-cidr");
+    let old = sandbox("old");
+    let ipam = json!({"type": "host-local", "subnet": "10.244.1.0/24", "routes": [{"dst": "0.0.0.0/0"}], "dataDir": world.path("host-local")});
+    let config = json!({"cniVersion": "1.0.0", "name": "cbr0", "type": "bridge", "isGateway": true, "ipam": ipam});
+    let plugin = std::path::Path::new("/usr/lib/cni/bridge");
+    let addresses = cni::addresses(&cni::call(
+        plugin,
+        &cluster.nodes[0],
+        "ADD",
+        &old,
+        &config,
+        &[],
+    ));
+    cluster.api.create(&objects::pod("old", "n1", ""));
+    cluster
+        .api
+        .patch("Pod", "old", objects::running(&addresses));
+    let old = Pod {
+        server: Some(serve(&old, objects::POD_PORT)),
+        host: old,
+        addresses,
+    };
+    for (node, range) in [(0, "10.244.1.0/24"), (1, "10.244.2.0/24")] {
+        cluster.api.patch(
+            "Node",
+            &cluster.nodes[node].name,
+            json!({"spec": {"podCIDR": range}}),
+        );
+    }
+    (0..2).for_each(|node| cluster.restart(node));
+    let [near, far] = [cluster.pod(0, "near", ""), cluster.pod(1, "far", "")];
+    assert_eq!(
+        [old.ip(), near.ip()].map(|address| address.to_string()),
+        ["10.244.1.2", "10.244.1.3"]
+    );
+    // The old pod takes the new one on its node for a neighbour, so those two cannot talk.
+    assert_all_connected(&cluster, &[&old, &far]);
+    assert_all_connected(&cluster, &[&near, &far]);
+    // With no --pod-cidr, the nodes' ranges together are the pods' range.
+    assert_has(
+        &cluster.sh(0, "nft list table ip marline-pods"),
+        &["10.244.0.0/22"],
+    );
+    assert_eq!(ask(&near, far.port()), Reply::From("far".into(), near.ip()));
+}
+
+fn an_agent_creates_no_pool_over_the_hosts_network(world: &World) {
+    let cluster = Cluster::start(world, 1, "");
+    let node = Node::new(world, 1, "");
+    let line = "timeout 60 marline agent --register-node --kubeconfig n1/kubeconfig-peers --pod-cidr fd68:48::/56";
+    let refused = world.shell(&node, line).finished();
+    assert_eq!(refused.code, 1);
+    assert_has(
+        &refused.stderr,
+        &["fd68:48::/56", "fd68:48::/64", "--pod-cidr"],
+    );
+    assert_eq!(cluster.api.list("AddressPool", "").len(), 1);
+    assert_eq!(
+        world
+            .shell(&node, "nft list ruleset; ip route show proto 109")
+            .ok(),
+        ""
     );
 }
