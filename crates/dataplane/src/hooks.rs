@@ -21,6 +21,8 @@ pub const TRANSLATE_DESTINATION: i32 = -110;
 pub const TRANSLATE_SOURCE: i32 = 90;
 pub const FILTER: i32 = -10;
 
+pub const INVALID: u32 = 0b1;
+pub const UNTRACKED: u32 = 0b100_0000;
 pub const ESTABLISHED_OR_RELATED: u32 = 0b110;
 pub const FRONTEND: &[Field] = &[Field::Destination, Field::Protocol, Field::Port];
 

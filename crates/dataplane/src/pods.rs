@@ -7,12 +7,16 @@ use ipnet::IpNet;
 use marline_model::leases::Lease;
 use marline_model::net::{IpFamily, POD_LINK_PREFIX, Protocol, TUNNEL_PORT};
 use marline_model::services::Frontend;
-use marline_netlink::nftables::Field::{ConnectionState, Destination, InputLink, Source};
+use marline_netlink::nftables::Field::{
+    ConnectionState, Destination, InputLink, OutputLink, Source,
+};
 use marline_netlink::nftables::{Datum, Hook, HookPoint, Rule, Set, SetKind, Value, Verdict};
 
+use crate::fast_path::NO_EXAMPLE;
 use crate::hooks::{
-    ESTABLISHED_OR_RELATED, FILTER, FRONTEND, PODS_TABLE, RAW, TRANSLATE_DESTINATION,
-    TRANSLATE_SOURCE, filter, frontend_key, goto, kernel_family, key_of, nat, skip_hidden,
+    ESTABLISHED_OR_RELATED, FILTER, FRONTEND, INVALID, PODS_TABLE, RAW, TRANSLATE_DESTINATION,
+    TRANSLATE_SOURCE, UNTRACKED, filter, frontend_key, goto, kernel_family, key_of, nat,
+    skip_hidden,
 };
 use crate::network::{Network, TUNNEL_ID};
 use crate::table::Table;
@@ -107,10 +111,11 @@ impl PodTable {
             .collect();
         let rule = || self.table.rule();
         let chains = [
-            self.raw_chains(dns),
+            self.raw_chains(dns, &pools),
             self.translating_chains(network, &pools),
             self.tunnel_chains(network, tunnel_end),
             self.dns_chains(dns),
+            self.public_chains(network, &pools),
         ];
         let mut input = vec![self.tunnel_packet().then(goto("tunnel"))];
         input.extend(
@@ -118,6 +123,11 @@ impl PodTable {
         );
         self.table
             .set_chain("input", filter(HookPoint::Input, FILTER), input);
+        for name in ["to-public", "stray"] {
+            if !chains.iter().flatten().any(|(wanted, ..)| *wanted == name) {
+                self.table.remove_chain(name);
+            }
+        }
         for (name, hook, rules) in chains.into_iter().flatten() {
             self.table.set_chain(name, hook, rules);
         }
@@ -138,7 +148,7 @@ impl PodTable {
     ///
     /// A socket can be looked for only in an arriving packet, which for the host's own queries is
     /// too late. One that finds none is refused, and sends the resolver's retry to the Service.
-    fn raw_chains(&self, dns: Option<IpAddr>) -> Vec<Chain> {
+    fn raw_chains(&self, dns: Option<IpAddr>, pools: &[(IpNet, bool)]) -> Vec<Chain> {
         let rule = || self.table.rule();
         let queries = |rest: &dyn Fn(Rule) -> Rule| {
             self.dns_rules(dns, |rule, server| {
@@ -161,7 +171,13 @@ impl PodTable {
             self.sent_by_pod().then(goto("from-pod")),
             rule().link_is(InputLink, "lo").then(goto("from-host")),
         ];
+        // The host sends such a packet when another table mirrors a pod's to a collector.
+        let copy = |(range, _): &(IpNet, bool)| {
+            let untracked = rule().has_bits(ConnectionState, UNTRACKED);
+            untracked.within(Source, *range).with_priority(NO_EXAMPLE)
+        };
         let sent = [
+            pools.iter().map(copy).collect(),
             queries(&|rule| rule.not_in_set(&[Destination], &DNS_AWAY).untracked()),
             self.dns_rules(dns, |rule, server| {
                 rule.within(Source, server).source_port(53).untracked()
@@ -235,6 +251,49 @@ impl PodTable {
         ]
     }
 
+    /// A packet for a pod whose block has no route would follow the default route out.
+    ///
+    /// The chains come after NAT, so that an outside client with an address like a pod's still gets
+    /// its answers. Without a tunnel, the default route may be the way to other nodes' pods.
+    fn public_chains(&self, network: &Network, pools: &[(IpNet, bool)]) -> Vec<Chain> {
+        let rule = || self.table.rule();
+        let holds_node =
+            |range: &IpNet| network.port_addresses.iter().any(|own| range.contains(own));
+        let ranges = || {
+            pools
+                .iter()
+                .map(|(range, _)| *range)
+                .filter(|range| !holds_node(range))
+        };
+        let public = network
+            .hidden
+            .first()
+            .filter(|_| network.tunnel_end.is_some());
+        let leaving: Vec<_> = (public.iter())
+            .flat_map(|public| {
+                ranges().map(|range| {
+                    rule()
+                        .link_is(OutputLink, &public.link)
+                        .within(Destination, range)
+                        .then(goto("stray"))
+                })
+            })
+            .collect();
+        let from_pods =
+            ranges().map(|range| self.sent_by_pod().within(Source, range).then(Verdict::Drop));
+        if leaving.is_empty() {
+            return Vec::new();
+        }
+        vec![
+            ("stray", None, from_pods.collect()),
+            (
+                "to-public",
+                filter(HookPoint::Postrouting, TRANSLATE_SOURCE + 20),
+                leaving,
+            ),
+        ]
+    }
+
     fn tunnel_packet(&self) -> Rule {
         let udp = self.table.rule().protocol(Protocol::Udp.number());
         udp.port(TUNNEL_PORT).vxlan_id(TUNNEL_ID)
@@ -252,12 +311,19 @@ impl PodTable {
         let arriving = from_nodes.into_iter().chain([rule().then(Verdict::Drop)]);
         // Through a masquerading Service, anyone's packet would reach a peer as this node's.
         let passing = self.tunnel_packet().in_set(&[Destination], &NODES);
+        // An invalid packet is not translated, though the rest of its connection may be.
+        let invalid = rule()
+            .has_bits(ConnectionState, INVALID)
+            .protocol(Protocol::Tcp.number());
         vec![
             ("tunnel", None, arriving.collect()),
             (
                 "forward",
                 filter(HookPoint::Forward, FILTER),
-                vec![passing.then(Verdict::Drop)],
+                vec![
+                    passing.then(Verdict::Drop),
+                    invalid.with_priority(NO_EXAMPLE),
+                ],
             ),
         ]
     }

@@ -46,8 +46,10 @@ pub mod flow {
     pub const HOPS: Place = Place(U32, Frame, -4);
 
     pub const HASH: Place = Place(U64, Frame, -56);
+    /// The sequence number plus the acknowledged one, which grows by each byte sent either way.
+    pub const POSITION: Place = Place(U32, Frame, -60);
     /// The stack is free below this.
-    pub const BELOW: i16 = -56;
+    pub const BELOW: i16 = -64;
 }
 
 /// A slot starts with its flow.
@@ -56,8 +58,8 @@ pub mod slot {
 
     /// When its period ends, in nanoseconds since boot.
     pub const UNTIL: Place = Place(U64, R9, flow::LEN);
-    /// The packets that took the ordinary way in this period.
-    pub const COUNT: Place = Place(U32, R9, flow::LEN + 8);
+    /// The position from which the flow counts as busy in this period.
+    pub const BUSY_FROM: Place = Place(U32, R9, flow::LEN + 8);
     /// Where the kernel sent the flow in this period, or 0.
     pub const OUTPUT_LINK: Place = Place(U32, R9, flow::LEN + 12);
     /// The length of a segment that went through whole.
@@ -175,6 +177,9 @@ fn read_tcp(code: &mut Code, start: i16, measured: Label) {
     code.compute(R1, And, ACK | RST_SYN_FIN);
     code.jump_if(R1, Differs, ACK, PASS);
     code.copy(header(U32, start), flow::PORTS);
+    code.load(R0, header(U32, start + 4)).reorder_bytes(R0);
+    code.load(R1, header(U32, start + 8)).reorder_bytes(R1);
+    code.compute(R0, Add, R1).store(flow::POSITION, R0);
 
     code.load(R8, packet::LENGTH);
     code.compute(R8, Subtract, i32::from(ETHERNET_LEN));

@@ -112,14 +112,14 @@ fn run(
 enum State {
     With,
     Without,
-    /// The kernel did not take the programs, and is not asked again until they or the plan change.
+    /// The kernel refused a change. It is asked again when the plan changes.
     Refused,
 }
 
 struct Links {
     routing: Routing,
     plan: Plan,
-    /// For the plan's pools.
+    /// For the plan's pools. If the kernel refused them, it is asked again when those change.
     programs: Option<[Program; 2]>,
     /// By index. One that is not here may have an earlier agent's programs.
     states: HashMap<u32, State>,
@@ -140,6 +140,7 @@ impl Links {
                 });
             self.states.retain(|_, state| *state == State::Without);
         }
+        self.states.retain(|_, state| *state != State::Refused);
         self.plan = plan;
     }
 
@@ -151,7 +152,8 @@ impl Links {
             let wanted = self.programs.is_some() && self.plan.wants(&link, is_filtered);
             let state = self.states.get(&link.index);
             states.extend(state.map(|state| (link.index, *state)));
-            if state.is_none_or(|state| wanted == (*state == State::Without)) {
+            let unwanted = if wanted { State::Without } else { State::With };
+            if state.is_none_or(|state| *state == unwanted) {
                 steps.push((link, wanted));
             }
         }
@@ -181,11 +183,11 @@ impl Links {
             Some(loaded) => {
                 let mut each = loaded.iter().zip(programs::NAMES);
                 let attached = each.try_for_each(|(it, (_, side))| it.attach(link.index, side));
-                let state = attached.as_ref().map_or(State::Refused, |()| State::With);
-                (state, attached.map(|()| true))
+                (State::With, attached.map(|()| true))
             }
             None => (State::Without, detach(link)),
         };
+        let state = outcome.as_ref().map_or(State::Refused, |_| state);
         self.states.insert(link.index, state);
         outcome.unwrap_or_else(|error| {
             if error.errno != Errno::NODEV {

@@ -26,6 +26,11 @@ const SETTINGS: [&str; 2] = [
     "net/netfilter/nf_conntrack_tcp_ignore_invalid_rst",
 ];
 
+const TRACKING_RESUMES: &str = "net/netfilter/nf_conntrack_tcp_loose";
+
+/// A priority that no qdisc is likely to know, for packets whose way says nothing about their flow's.
+pub const NO_EXAMPLE: u32 = 0x6d6c_0000;
+
 #[derive(Clone, Default)]
 struct Plan {
     /// With none, no link has the programs.
@@ -69,10 +74,9 @@ impl FastPath {
             ),
             Err(_) => {}
         }
-        let prepare = |name| sysctl::ensure(name, "1").map(drop);
         self.wanted = wanted
             && self.keeper.is_some()
-            && (SETTINGS.into_iter().try_for_each(prepare))
+            && prepare_tracking()
                 .inspect_err(|error| tracing::warn!("no fast path: {error}"))
                 .is_ok();
         self.changed = true;
@@ -109,6 +113,17 @@ impl FastPath {
         }
         self.changed = false;
     }
+}
+
+fn prepare_tracking() -> Result<(), String> {
+    if sysctl::get(TRACKING_RESUMES).as_deref() == Some("0") {
+        return Err(format!(
+            "with {TRACKING_RESUMES} at 0, a connection that the kernel has forgotten would be invalid"
+        ));
+    }
+    let mut each = SETTINGS.into_iter();
+    each.try_for_each(|name| sysctl::ensure(name, "1").map(drop))
+        .map_err(|error| error.to_string())
 }
 
 /// Returns whether that changed the set.

@@ -5,9 +5,9 @@ use std::time::Duration;
 
 use ipnet::IpNet;
 use marline_netlink::Error;
-use marline_netlink::bpf::Operation::{Add, Subtract};
+use marline_netlink::bpf::Operation::{Add, ShiftRight, Subtract};
 use marline_netlink::bpf::Register::{Frame, R0, R1, R2, R3, R4, R5, R6, R8, R9};
-use marline_netlink::bpf::Test::{Above, AtLeast, Below, Differs, Equals};
+use marline_netlink::bpf::Test::{Above, AtLeast, Below, Differs, Equals, HasAnyOf};
 use marline_netlink::bpf::Width::{U8, U16, U32};
 use marline_netlink::bpf::{Code, Helper, Map, Place, Program, Side};
 
@@ -23,8 +23,8 @@ pub const NAMES: [(&str, Side); 2] = [
 
 /// How long a flow can outlast a change to a route, a neighbour or anyone's firewall.
 const PERIOD: Duration = Duration::from_millis(100);
-/// So many packets of each period take the ordinary way, which a quiet flow thus never leaves.
-const ORDINARY_PACKETS: i32 = 8;
+/// So much of each period's traffic takes the ordinary way, which most connections thus never leave.
+const BUSY_BYTES: i32 = 512 << 10;
 
 const MACS_LEN: i16 = 12;
 /// Verdicts.
@@ -50,8 +50,8 @@ fn forward(cache: &Map) -> Code {
     code.load(R1, slot::UNTIL).jump_if(R0, AtLeast, R1, "take");
     check_slot(&mut code, "contest");
     code.load(R1, slot::OUTPUT_LINK)
-        .jump_if(R1, Equals, 0, "count");
-    code.load(R1, slot::FITS).jump_if(R8, Above, R1, "count");
+        .jump_if(R1, Equals, 0, "measure");
+    code.load(R1, slot::FITS).jump_if(R8, Above, R1, "measure");
     send(&mut code);
 
     code.label("contest");
@@ -61,12 +61,14 @@ fn forward(cache: &Map) -> Code {
     words().for_each(|(own, kept)| _ = code.copy(own, kept));
     code.compute(R0, Add, PERIOD.as_nanos() as i32);
     code.store(slot::UNTIL, R0);
-    code.store(slot::COUNT, 0).store(slot::OUTPUT_LINK, 0);
+    code.load(R1, flow::POSITION).compute(R1, Add, BUSY_BYTES);
+    code.store(slot::BUSY_FROM, R1).store(slot::OUTPUT_LINK, 0);
 
-    code.label("count");
-    code.load(R1, slot::COUNT).compute(R1, Add, 1);
-    code.store(slot::COUNT, R1);
-    code.jump_if(R1, Below, ORDINARY_PACKETS, PASS);
+    // Positions wrap round, so the difference has its sign in bit 31.
+    code.label("measure");
+    code.load(R1, flow::POSITION).load(R2, slot::BUSY_FROM);
+    code.compute(R1, Subtract, R2).compute(R1, ShiftRight, 31);
+    code.jump_if(R1, HasAnyOf, 1, PASS);
     code.copy(flow::HASH, WATCHED);
     code.label(PASS).set(R0, NEXT).exit();
     code
@@ -110,7 +112,7 @@ fn write(code: &mut Code, offset: i16, from: Place, length: i16, flags: i32) {
     code.jump_if(R0, Differs, 0, "drop");
 }
 
-/// A packet that was translated, marked or cut up on the way does not match its slot.
+/// A packet that was translated, marked, given a priority or cut up on the way teaches nothing.
 fn learn(cache: &Map, pools: &Map) -> Code {
     let mut code = Code::default();
     find_cache(&mut code, cache);

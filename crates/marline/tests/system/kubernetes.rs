@@ -39,6 +39,8 @@ fn one_command_makes_a_dual_nic_cluster_work(world: &World) {
             "iifname pub0 ip saddr != 203.0.113.250 meta l4proto . th dport != { tcp . 10250 }",
         )
     });
+    let rule = "iifname pub0 ip daddr != { 203.0.113.0/24, 224.0.0.0/4 }";
+    let leaked = count(world, &world.switch, "prerouting", rule);
     stock.install("--public-network pub0 --dns");
 
     let (mut steady, mut mapped) = (server_spec(), server_spec());
@@ -132,6 +134,7 @@ fn one_command_makes_a_dual_nic_cluster_work(world: &World) {
         &["192.168.0.0/16", "/26", "n2"],
     );
     assert_eq!(stray.each_ref().map(|count| count()), [0, 0]);
+    assert_eq!(leaked(), 0);
 }
 
 fn marline_can_set_the_nodes_addresses(world: &World) {

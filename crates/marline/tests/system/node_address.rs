@@ -3,13 +3,14 @@
 use marline_testbed::cluster::{Cluster, Node};
 use marline_testbed::objects::{cluster_port, node_port, service};
 use marline_testbed::process::assert_has;
-use marline_testbed::traffic::{Load, ask, count};
+use marline_testbed::traffic::{Load, Reply, ask, count};
 use marline_testbed::{PRIVATE, Run, World, eventually};
 use serde_json::json;
 
 tests! {
     "" => [
-        a_configured_address_outlasts_a_renumbering, two_nodes_can_swap_addresses, the_apis_name_is_looked_up_once_it_can_be,
+        a_configured_address_outlasts_a_renumbering, neither_a_second_ipv6_address_nor_a_lost_default_route_moves_a_node,
+        two_nodes_can_swap_addresses, the_apis_name_is_looked_up_once_it_can_be,
         an_address_on_loopback_takes_a_real_links_mtu_and_no_tunnel, ports_answer_on_every_address_of_a_named_public_link,
         node_ip_prints_one_address_or_lists_the_candidates, the_route_to_the_api_wins_and_a_taken_address_is_refused, a_floating_address_is_never_the_nodes,
         a_node_needs_no_default_route, a_renumbered_node_is_followed_without_a_restart, up_follows_its_own_address, up_waits_for_a_new_ipv6_address_to_be_usable, cluster_traffic_stays_off_the_public_link,
@@ -249,6 +250,25 @@ fn cluster_traffic_stays_off_the_public_link(world: &World) {
         .ok();
     assert_ne!(ask(&outside, private).name(), "web");
     assert_eq!(stray.each_ref().map(|count| count()), [0, 0]);
+
+    // No node has this address's block.
+    let leaked = count(world, &world.switch, "prerouting", "ip daddr 192.168.200.9");
+    let passed = count(
+        world,
+        &cluster.nodes[0],
+        "forward",
+        "oifname pub0 ip daddr 192.168.200.9",
+    );
+    assert_eq!(
+        ask(&client, ([192, 168, 200, 9], 80).into()),
+        Reply::Silence
+    );
+    assert_eq!((passed() > 0, leaked()), (true, 0));
+    // A client outside may have such an address all the same.
+    world.shell(&outside, "ip addr add 192.168.201.9 dev pub0; ip route add 203.0.113.12 dev pub0 src 192.168.201.9").ok();
+    cluster.sh(1, "ip route replace default via 203.0.113.250");
+    let target = node_port(&stored, cluster.nodes[1].public);
+    eventually("web", || ask(&outside, target).name());
 }
 
 fn a_configured_address_outlasts_a_renumbering(world: &World) {
@@ -405,4 +425,41 @@ fn up_waits_for_a_new_ipv6_address_to_be_usable(world: &World) {
             .ok()
             .contains("[fd68:48::77]:6443")
     });
+}
+
+fn neither_a_second_ipv6_address_nor_a_lost_default_route_moves_a_node(world: &World) {
+    let mut cluster = Cluster::start(world, 2, "");
+    // As beside a kubelet, which reports the default route's address.
+    cluster.kill(1);
+    let reported = json!([{"type": "InternalIP", "address": cluster.nodes[1].public}]);
+    cluster
+        .api
+        .patch("Node", "n2", json!({"status": {"addresses": reported}}));
+    let before = published(&cluster, "n2");
+    assert_eq!(before, "10.68.48.12/22,fd68:48::c/64");
+    let line =
+        "exec marline agent --kubeconfig n1/kubeconfig-peers --cni-bin-dir cni --cni-conf-dir cni";
+    let start = |log| {
+        let agent = world.start(log, world.shell(&cluster.nodes[1], line));
+        eventually(true, || agent.log().contains("is ready"));
+        agent
+    };
+    let uses =
+        |agent: &marline_testbed::Daemon| agent.log().matches("cluster traffic uses").count();
+    let agent = start("first");
+    // The overlap shows that the agent has looked at the host again.
+    cluster.sh(1, "ip addr add fd68:48::100/64 dev priv0; ip route del default; ip route add 10.96.7.0/24 dev pub0");
+    eventually(vec!["ranges-overlap"], || cluster.errors(1));
+    assert_eq!(
+        (uses(&agent), published(&cluster, "n2")),
+        (1, before.clone())
+    );
+    drop(agent);
+    cluster.sh(
+        1,
+        "ip route del 10.96.7.0/24; ip route add default via 203.0.113.1",
+    );
+    let _agent = start("second");
+    assert_has(&cluster.sh(1, "marline explain node"), &["floating"]);
+    assert_eq!(published(&cluster, "n2"), before);
 }

@@ -129,7 +129,7 @@ fn a_node_off_the_link_is_reached_by_tunnel(world: &World) {
 
 fn only_known_nodes_may_use_the_tunnel(world: &World) {
     let cluster = Cluster::start(world, 2, "--encapsulation vxlan");
-    let [_a, b] = pair(&cluster);
+    let [a, b] = pair(&cluster);
     let (arrived, mac) = (
         count(world, &b, "input", "udp dport 9"),
         cluster.sh(1, "ip -br link show marline-vxlan | awk '{print $3}'"),
@@ -158,6 +158,20 @@ fn only_known_nodes_may_use_the_tunnel(world: &World) {
     cluster.api.create(&node);
     cluster.sh(1, "sysctl -q net.ipv4.conf.{all,marline-vxlan}.rp_filter=0");
     eventually(true, || (send(), arrived() > 0).1);
+
+    // The same node by the public link, and then a pod by way of its own node.
+    cluster.sh(1, "sysctl -q net.ipv4.conf.pub0.rp_filter=0");
+    let detour = "ip route add 10.68.48.12 via 203.0.113.12 src 10.68.48.19";
+    world.shell(&newcomer, detour).ok();
+    world.shell(&a, &tunnel).ok();
+    let arrived = count(world, &b, "input", "udp dport 10");
+    for (sender, node, link) in [(&newcomer, 1, "pub0"), (&*a, 0, "mln*")] {
+        let rule = format!("iifname \"{link}\" udp dport 4789 udp length < 70");
+        let seen = count(world, &cluster.nodes[node], "prerouting", &rule);
+        let line = format!("echo > /dev/udp/{}/10", b.ip());
+        eventually(true, || (world.shell(sender, &line).ok(), seen() > 2).1);
+    }
+    assert_eq!(arrived(), 0);
 }
 
 fn routes_return_with_their_link(world: &World) {

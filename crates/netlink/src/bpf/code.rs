@@ -147,6 +147,11 @@ impl Code {
         self.with_operand(operation as u8 | 7, register, operand.into())
     }
 
+    /// Turns a 32-bit number in network byte order into one of this machine's.
+    pub fn reorder_bytes(&mut self, register: Register) -> &mut Self {
+        self.push(0xdc, [register as u8, 0], 0, 32)
+    }
+
     pub fn load(&mut self, register: Register, Place(width, base, offset): Place) -> &mut Self {
         self.push(0x61 | width as u8, [register as u8, base as u8], offset, 0)
     }

@@ -193,6 +193,15 @@ impl Rule {
         self.step("notrack", |_| {})
     }
 
+    /// Sets the packet's traffic class, which only qdiscs and their filters look at.
+    pub fn with_priority(self, class: u32) -> Self {
+        const PRIORITY_KEY: u32 = 2;
+        self.step("immediate", |w| {
+            _ = w.be32(1, register(0)).nest(2, |w| _ = w.u32(1, class))
+        })
+        .step("meta", |w| _ = w.be32(2, PRIORITY_KEY).be32(3, register(0)))
+    }
+
     pub fn counted(self) -> Self {
         self.step("counter", |_| {})
     }

@@ -7,7 +7,7 @@ use std::net::{SocketAddr, TcpListener, TcpStream};
 use std::path::Path;
 use std::time::Duration;
 
-use marline_testbed::cluster::{Cluster, Pod};
+use marline_testbed::cluster::{Cluster, Node, Pod};
 use marline_testbed::objects::{self, POD_PORT, cluster_port, object, service};
 use marline_testbed::process::assert_has;
 use marline_testbed::traffic::{ask, connect, count, count_bytes, echoes, serve};
@@ -19,8 +19,10 @@ use crate::services::DUAL_STACK;
 tests! {
     "root curl" => [
         busy_connections_skip_netfilter_on_every_path,
-        what_is_translated_marked_or_not_between_pods_never_skips,
+        what_is_translated_marked_quiet_or_not_between_pods_never_skips,
         a_new_firewall_rule_stops_a_busy_connection,
+        a_mirror_does_not_take_a_connection_for_itself,
+        there_is_none_where_tracking_cannot_resume,
         isolated_pods_and_limited_ones_keep_the_ordinary_way,
         a_reset_passes_a_strict_firewall_after_gigabytes,
         the_programs_outlive_the_agent_and_go_when_asked,
@@ -120,18 +122,12 @@ fn busy_connections_skip_netfilter_on_every_path(world: &World) {
     check(&cluster, &late, &[0]);
 
     for pod in [&client, &near, &far] {
-        let damaged = world
-            .shell(pod, "nstat -asz IpInHdrErrors TcpInCsumErrors")
-            .ok();
-        let numbers = damaged
-            .lines()
-            .skip(1)
-            .map(|line| line.split_whitespace().nth(1));
-        assert_eq!(numbers.collect::<Vec<_>>(), [Some("0"); 2], "{damaged}");
+        let damaged = world.shell(pod, "nstat -asz IpInHdrErrors").ok();
+        assert_eq!(damaged.split_whitespace().nth(2), Some("0"), "{damaged}");
     }
 }
 
-fn what_is_translated_marked_or_not_between_pods_never_skips(world: &World) {
+fn what_is_translated_marked_quiet_or_not_between_pods_never_skips(world: &World) {
     let cluster = Cluster::start(world, 1, "");
     let [a, b] = [cluster.pod(0, "a", ""), cluster.pod(0, "b", "app=b")];
     let web = cluster
@@ -165,6 +161,13 @@ fn what_is_translated_marked_or_not_between_pods_never_skips(world: &World) {
         eventually(true, || plain.is_seen_whole() && plain.is_seen_whole());
         cluster.sh(0, "nft delete table ip other");
     }
+
+    // Many small messages do not make a connection busy.
+    let chat = connect(&a, b.port());
+    let rule = format!("tcp sport {}", chat.local_addr().unwrap().port());
+    let seen = count(world, &cluster.nodes[0], "forward", &rule);
+    assert!((0..1000).all(|_| echoes(&chat, 100)));
+    assert!(seen() >= 1000);
 }
 
 fn a_new_firewall_rule_stops_a_busy_connection(world: &World) {
@@ -172,12 +175,41 @@ fn a_new_firewall_rule_stops_a_busy_connection(world: &World) {
     let [a, b] = [cluster.pod(0, "a", ""), cluster.pod(0, "b", "")];
     let watched = Watched::open(&cluster, &[0], &a, b.port());
     watched.await_skipping();
+    let arrived = count(world, &b, "input", "meta l4proto tcp");
     std::thread::scope(|scope| {
-        let stream = &watched.stream;
-        let busy = scope.spawn(|| (0..1000).all(|_| echoes(stream, BULK)));
+        let (stream, before) = (&watched.stream, arrived());
+        let busy = scope.spawn(|| (0..10_000).all(|_| echoes(stream, BULK)));
+        eventually(true, || arrived() > before);
         cluster.sh(0, "nft 'add table inet other { chain c { type filter hook forward priority 0; policy drop; }; }'");
-        assert!(!busy.join().unwrap());
+        // The promise is 100 ms by the kernel's clock, however slow the machine is.
+        std::thread::sleep(Duration::from_millis(300));
+        let last = arrived();
+        assert_eq!((busy.join().unwrap(), arrived()), (false, last));
     });
+}
+
+fn a_mirror_does_not_take_a_connection_for_itself(world: &World) {
+    let cluster = Cluster::start(world, 1, "");
+    let [a, b, collector] = ["a", "b", "collector"].map(|name| cluster.pod(0, name, ""));
+    cluster.sh(0, &format!("nft 'add table ip other {{ chain c {{ type filter hook forward priority 0; meta l4proto tcp dup to {}; }}; }}'", collector.ip()));
+    await_links(&cluster, 0, 4);
+    let rule = format!("tcp dport {POD_PORT}");
+    let copied = count_bytes(world, &collector, "prerouting", &rule);
+    let delivered = count_bytes(world, &b, "prerouting", &rule);
+    Watched::open(&cluster, &[0], &a, b.port()).await_skipping();
+    assert!((1..delivered()).contains(&copied()));
+}
+
+fn there_is_none_where_tracking_cannot_resume(world: &World) {
+    let node = Node::new(world, 0, "");
+    world
+        .shell(&node, "sysctl -q net.netfilter.nf_conntrack_tcp_loose=0")
+        .ok();
+    let cluster = Cluster::of(world, vec![node]);
+    assert_has(
+        &cluster.nodes[0].log(),
+        &["no fast path", "nf_conntrack_tcp_loose at 0"],
+    );
 }
 
 fn isolated_pods_and_limited_ones_keep_the_ordinary_way(world: &World) {

@@ -18,9 +18,11 @@ const ROUNDS: u64 = 20;
 const PLAIN_IN_A_ROUND: u64 = 30;
 const ACK: u8 = 0x10;
 
-/// A TCP segment from port 1000 to port 2000.
+/// A TCP segment to port 2000.
 #[derive(Clone, Copy)]
 struct Packet {
+    port: u16,
+    sequence: u32,
     /// In the window field, for the counters.
     tag: u8,
     flags: u8,
@@ -28,39 +30,46 @@ struct Packet {
     payload: usize,
     /// Instead of TCP's.
     protocol: u8,
+    damaged: bool,
 }
 
 const PLAIN: Packet = Packet {
-    tag: 0,
+    port: 0,
+    sequence: 0,
+    tag: 100,
     flags: ACK,
     hops: 64,
     payload: 100,
     protocol: 6,
+    damaged: false,
 };
 
 impl Packet {
-    /// The kernel fills in the length and checksum of IPv4, and no one checks TCP's.
+    /// The kernel fills in the length and checksum of IPv4.
     fn bytes(&self, from: IpAddr, to: IpAddr) -> Vec<u8> {
         let [high, low] = (20 + self.payload as u16).to_be_bytes();
-        let mut bytes = match (from, to) {
-            (IpAddr::V4(from), IpAddr::V4(to)) => {
-                let start = [0x45, 0, 0, 0, 0, 0, 0x40, 0, self.hops, self.protocol, 0, 0];
-                [&start[..], &from.octets(), &to.octets()].concat()
-            }
-            (IpAddr::V6(from), IpAddr::V6(to)) => {
-                let start = [0x60, 0, 0, 0, high, low, self.protocol, self.hops];
-                [&start[..], &from.octets(), &to.octets()].concat()
-            }
+        let (start, addresses) = match (from, to) {
+            (IpAddr::V4(from), IpAddr::V4(to)) => (
+                vec![0x45, 0, 0, 0, 0, 0, 0x40, 0, self.hops, self.protocol, 0, 0],
+                [from.octets(), to.octets()].concat(),
+            ),
+            (IpAddr::V6(from), IpAddr::V6(to)) => (
+                vec![0x60, 0, 0, 0, high, low, self.protocol, self.hops],
+                [from.octets(), to.octets()].concat(),
+            ),
             _ => panic!("{from} and {to} are of two families"),
         };
-        bytes.extend(
-            [1000u16, 2000, 0, 1, 0, 1]
-                .into_iter()
-                .flat_map(u16::to_be_bytes),
-        );
-        bytes.extend([0x50, self.flags, 0, self.tag, 0, 0, 0, 0]);
-        bytes.resize(bytes.len() + self.payload, 0);
-        bytes
+        let mut segment = [self.port, 2000].map(u16::to_be_bytes).concat();
+        segment.extend(self.sequence.to_be_bytes());
+        segment.extend([0, 0, 0, 1, 0x50, self.flags, 0, self.tag]);
+        segment.resize(20 + self.payload, 0);
+        let summed = [&addresses[..], &[0, 6, high, low], &segment].concat();
+        let words = summed
+            .chunks(2)
+            .map(|pair| u32::from(pair[0]) << 8 | u32::from(pair[1]));
+        let checksum = 0xffff - (words.sum::<u32>() + u32::from(self.damaged)) % 0xffff;
+        segment[16..18].copy_from_slice(&(checksum as u16).to_be_bytes());
+        [start, addresses, segment].concat()
     }
 }
 
@@ -120,24 +129,52 @@ fn only_a_flows_own_plain_segments_skip(world: &World) {
                 .unwrap();
         };
         let own = raw_socket(&a, from);
-        let plain = Packet { tag: 100, ..PLAIN };
-        let plain_seen = count(world, node, "prerouting", &tagged(plain.tag));
-        for (tag, (name, sender, packet)) in (101..).zip(odd) {
-            let (socket, seen) = (
-                raw_socket(sender, from),
-                count(world, node, "prerouting", &tagged(tag)),
-            );
-            let mut sent = 0;
-            eventually(true, || {
-                let before = plain_seen();
-                for _ in 0..ROUNDS {
-                    (0..PLAIN_IN_A_ROUND).for_each(|_| send(&own, plain));
-                    send(&socket, Packet { tag, ..packet });
+        let plain_seen = count(world, node, "prerouting", &tagged(PLAIN.tag));
+        // Returns how many of the plain ones netfilter saw. Their numbers make them look like a lot.
+        let mut sequence = 0u32;
+        let mut flood = |plain: Packet, socket: &OwnedFd, odd: Packet| {
+            let before = plain_seen();
+            for _ in 0..ROUNDS {
+                for _ in 0..PLAIN_IN_A_ROUND {
+                    sequence = sequence.wrapping_add(64 << 10);
+                    send(&own, Packet { sequence, ..plain });
                 }
+                send(
+                    socket,
+                    Packet {
+                        sequence,
+                        port: plain.port,
+                        ..odd
+                    },
+                );
+            }
+            plain_seen() - before
+        };
+        for (tag, (name, sender, packet)) in (101..).zip(odd) {
+            let seen = count(world, node, "prerouting", &tagged(tag));
+            let (socket, mut sent) = (raw_socket(sender, from), 0);
+            let plain = Packet {
+                port: tag.into(),
+                ..PLAIN
+            };
+            eventually((name, true), || {
                 sent += ROUNDS;
-                plain_seen() - before < ROUNDS * PLAIN_IN_A_ROUND / 2
+                (
+                    name,
+                    flood(plain, &socket, Packet { tag, ..packet }) < ROUNDS * PLAIN_IN_A_ROUND / 2,
+                )
             });
             eventually((name, from, sent), || (name, from, seen()));
         }
+
+        // It is invalid, so it would have missed its connection's translation.
+        let damaged = Packet {
+            port: 99,
+            damaged: true,
+            ..PLAIN
+        };
+        let before = plain_seen();
+        flood(damaged, &own, damaged);
+        eventually(ROUNDS * (PLAIN_IN_A_ROUND + 1), || plain_seen() - before);
     }
 }
