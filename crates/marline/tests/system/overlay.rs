@@ -165,13 +165,15 @@ fn only_known_nodes_may_use_the_tunnel(world: &World) {
     world.shell(&newcomer, detour).ok();
     world.shell(&a, &tunnel).ok();
     let arrived = count(world, &b, "input", "udp dport 10");
+    let relayed = format!("ip saddr {} udp dport 4789", a.ip());
+    let relayed = count(world, &cluster.nodes[1], "prerouting", &relayed);
     for (sender, node, link) in [(&newcomer, 1, "pub0"), (&*a, 0, "mln*")] {
         let rule = format!("iifname \"{link}\" udp dport 4789 udp length < 70");
         let seen = count(world, &cluster.nodes[node], "prerouting", &rule);
         let line = format!("echo > /dev/udp/{}/10", b.ip());
         eventually(true, || (world.shell(sender, &line).ok(), seen() > 2).1);
     }
-    assert_eq!(arrived(), 0);
+    assert_eq!((arrived(), relayed()), (0, 0));
 }
 
 fn routes_return_with_their_link(world: &World) {

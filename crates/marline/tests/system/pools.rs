@@ -348,6 +348,7 @@ fn a_full_pool_of_many_blocks_is_named_and_its_last_address_found(world: &World)
 fn flannels_pods_keep_their_addresses_and_their_route(world: &World) {
     let mut cluster = Cluster::start(world, 2, "--ipam node-cidr");
     let old = sandbox("old");
+    world.shell(&old, "ip link set lo up").ok();
     let ipam = json!({"type": "host-local", "subnet": "10.244.1.0/24", "routes": [{"dst": "0.0.0.0/0"}], "dataDir": world.path("host-local")});
     let config = json!({"cniVersion": "1.0.0", "name": "cbr0", "type": "bridge", "isGateway": true, "ipam": ipam});
     let plugin = std::path::Path::new("/usr/lib/cni/bridge");
