@@ -123,6 +123,11 @@ pub fn find_slot(code: &mut Code, hops_taken: i32) {
     }
     code.compute(R9, Or, 1).store(flow::HASH, R9);
     code.compute(R9, ShiftRight, 64 - SLOT_BITS);
+    // The two directions of a connection would keep taking one slot from each other.
+    code.load(R1, Place(U16, Frame, flow::PORTS.2));
+    code.load(R2, Place(U16, Frame, flow::PORTS.2 + 2));
+    code.compute(R1, Subtract, R2).compute(R1, ShiftRight, 63);
+    code.compute(R9, And, !1).compute(R9, Or, R1);
     code.compute(R9, Multiply, slot::LEN);
     code.compute(R9, Add, FIRST_SLOT).compute(R9, Add, R7);
 }

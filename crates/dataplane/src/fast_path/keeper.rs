@@ -112,7 +112,7 @@ fn run(
 enum State {
     With,
     Without,
-    /// The kernel refused a change. It is asked again when the plan changes.
+    /// The kernel refused a change, so it may have either program. It gets them anew only when the plan changes.
     Refused,
 }
 
@@ -152,8 +152,7 @@ impl Links {
             let wanted = self.programs.is_some() && self.plan.wants(&link, is_filtered);
             let state = self.states.get(&link.index);
             states.extend(state.map(|state| (link.index, *state)));
-            let unwanted = if wanted { State::Without } else { State::With };
-            if state.is_none_or(|state| *state == unwanted) {
+            if state.is_none_or(|state| wanted == (*state == State::Without)) {
                 steps.push((link, wanted));
             }
         }

@@ -66,11 +66,13 @@ pub struct FastPath {
 impl FastPath {
     /// If it is not wanted, or cannot work, what an earlier agent left is removed.
     pub fn start(&mut self, wanted: bool, report: impl Fn(usize) + Send + 'static) {
-        let started = bpf::check().and_then(|()| Keeper::start(Box::new(report)));
-        match started {
-            Ok(keeper) => self.keeper = Some(keeper),
+        match bpf::check().map(|()| Keeper::start(Box::new(report))) {
+            Ok(Ok(keeper)) => self.keeper = Some(keeper),
+            Ok(Err(error)) => tracing::warn!("no fast path: {error}"),
+            // This is normal in a lab, and must not read as a failure.
             Err(error) if wanted => tracing::info!(
-                "no fast path, which needs Linux 6.6 and root outside any user namespace: {error}"
+                "no fast path, which needs Linux 6.6 and root outside any user namespace: {}",
+                error.errno
             ),
             Err(_) => {}
         }

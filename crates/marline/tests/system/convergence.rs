@@ -140,7 +140,9 @@ fn any_sequence_in_any_batching_equals_a_fresh_start(world: &World) {
             .signal(Signal::CONT);
         await_sync(&cluster, 1);
         let grown = cluster.kernel_state(1);
-        assert!(!cluster.nodes[1].log().contains("cannot "), "seed {seed}");
+        let log = cluster.nodes[1].log();
+        let failure = log.lines().find(|line| line.contains("cannot "));
+        assert_eq!(failure, None, "seed {seed}");
         // nft 1.0.6 aborts on any map update whose key is longer than 16 bytes, as IPv6 affinity's is.
         cluster.sh(1, "nft list ruleset | grep -v 'update @affinity.* ip6 ' > saved; unshare --net nft -f saved");
         cluster.kill(1);

@@ -5,7 +5,7 @@ pub mod packets;
 use std::io::{ErrorKind, Read, Write};
 use std::net::{SocketAddr, TcpListener, TcpStream};
 use std::path::Path;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use marline_testbed::cluster::{Cluster, Node, Pod};
 use marline_testbed::objects::{self, POD_PORT, cluster_port, object, service};
@@ -210,6 +210,14 @@ fn there_is_none_where_tracking_cannot_resume(world: &World) {
         &cluster.nodes[0].log(),
         &["no fast path", "nf_conntrack_tcp_loose at 0"],
     );
+    let [a, b] = [cluster.pod(0, "a", ""), cluster.pod(0, "b", "")];
+    let watched = Watched::open(&cluster, &[0], &a, b.port());
+    // For longer than a pod waits for the programs.
+    let started = Instant::now();
+    eventually(true, || {
+        assert!(watched.is_seen_whole());
+        started.elapsed() > Duration::from_secs(2)
+    });
 }
 
 fn isolated_pods_and_limited_ones_keep_the_ordinary_way(world: &World) {
