@@ -23,7 +23,8 @@ use crate::{Agent, State};
 pub struct Own {
     pub cluster: Option<Choice>,
     pub public: Option<Choice>,
-    history: History,
+    /// For each of the two.
+    histories: [History; 2],
     /// Another node has the address that this one would choose.
     pub contested: bool,
     /// The tunnel's address is on a link that leads nowhere.
@@ -80,6 +81,7 @@ pub fn resolve(host: &str) -> Vec<IpAddr> {
 fn choose_again(
     state: &State,
     current: Option<&Choice>,
+    history: &History,
     selector: Option<&Selector>,
     evidence: &Evidence,
 ) -> Result<Choice, String> {
@@ -90,7 +92,7 @@ fn choose_again(
             .is_some_and(|own| own.down)
     }) {
         Some(current) => Ok(current.clone()),
-        None => choose_after(&state.own.history, &state.host, selector, evidence)
+        None => choose_after(history, &state.host, selector, evidence)
             .map_err(|error| error.to_string()),
     }
 }
@@ -102,18 +104,20 @@ pub fn choose_addresses(agent: &Agent, pods: &PodsConfig, state: &mut State) -> 
     let internal_ips = node
         .map(|node| node.internal_ips.clone())
         .unwrap_or_default();
-    let in_use: Vec<_> = match &state.own.cluster {
-        Some(choice) => choice.addresses().map(HostAddress::address).collect(),
-        None => node
-            .iter()
+    let addresses = |choice: &Choice| choice.addresses().map(HostAddress::address).collect();
+    let published = || {
+        node.iter()
             .flat_map(|node| &node.published)
             .map(IpNet::addr)
-            .collect(),
+            .collect()
     };
-    state
-        .own
-        .history
-        .note(&state.host, in_use, internal_ips.first().copied());
+    let in_use = [
+        state.own.cluster.as_ref().map_or_else(published, addresses),
+        state.own.public.as_ref().map_or_else(Vec::new, addresses),
+    ];
+    for (history, in_use) in state.own.histories.iter_mut().zip(in_use) {
+        history.note(&state.host, in_use, internal_ips.first().copied());
+    }
     let evidence = |index: usize| Evidence {
         internal_ips: internal_ips.clone(),
         api_server: state.own.api_server.clone(),
@@ -122,6 +126,7 @@ pub fn choose_addresses(agent: &Agent, pods: &PodsConfig, state: &mut State) -> 
     let cluster = choose_again(
         state,
         state.own.cluster.as_ref(),
+        &state.own.histories[0],
         pods.cluster_network.as_ref(),
         &evidence(0),
     )
@@ -130,6 +135,7 @@ pub fn choose_addresses(agent: &Agent, pods: &PodsConfig, state: &mut State) -> 
         choose_again(
             state,
             state.own.public.as_ref(),
+            &state.own.histories[1],
             Some(selector),
             &evidence(1),
         )

@@ -170,7 +170,8 @@ impl<'a> Search<'a> {
                     || own.is_lone() && other.family() == own.family())
         };
         let is_extra = !in_use(own)
-            && !self.evidence.internal_ips.contains(&own.address())
+            && (!self.evidence.internal_ips.contains(&own.address())
+                || self.history.default_internal_ip == Some(own.address()))
             && (self.host.addresses.iter().filter(is_beside))
                 .any(|other| in_use(other) && unfit(self.host, other).is_none());
         unfit(self.host, own).or(is_extra.then_some(FLOATING))

@@ -178,7 +178,14 @@ fn only_an_address_on_no_wire_takes_the_mtu_of_other_links() {
 fn a_node_is_not_moved_by_what_leaves_its_address_as_good_as_it_was() {
     let (public, private) = ("eth0 203.0.113.12/24", "eth1 10.68.48.12/22");
     let (old, default) = ("eth0 fd00::12/64", "eth0 0.0.0.0/0 via 203.0.113.1");
-    let cases: [(&[_], &[_], _, _, _); 7] = [
+    let cases: [(&[_], &[_], _, _, _); 8] = [
+        (
+            &[old, "eth0 ::/0 via fd00::1"],
+            &["eth0 fd00::100/64", old, "eth0 ::/0 via fd00::1"],
+            "",
+            "fd00::100",
+            "fd00::12",
+        ),
         (
             &[public, private, default],
             &[public, private],
