@@ -209,9 +209,10 @@ async fn find_addresses(
     }
     let _claiming = agent.claiming.lock().await;
     let (mut passed, mut drained) = (Vec::new(), BTreeSet::new());
-    for _ in 0..MAX_STEPS {
+    for steps in 0..=MAX_STEPS {
         match agent.edit(|state| try_lease(agent, state, lease, wishes, &passed))? {
             None => return Ok(()),
+            Some(_) if steps == MAX_STEPS => break,
             Some(_) if agent.pods().is_some_and(|pods| pods.node_cidr) => {
                 return Err(exhausted(
                     agent,
