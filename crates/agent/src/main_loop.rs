@@ -59,7 +59,7 @@ impl MainLoop {
                 dns.follow_node(state);
             }
             if let Some(pods) = agent.pods() {
-                peers::plan(&agent, pods, state);
+                peers::plan(&agent, pods, state, node_changed);
                 let update = state.policy.take_updates();
                 state.dataplane.update_policy(&update);
             }

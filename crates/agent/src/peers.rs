@@ -7,7 +7,7 @@ use marline_dataplane::Peer;
 use marline_model::cluster::Node;
 use marline_model::finding::Finding;
 use marline_model::net::{IpFamily, overlap};
-use marline_model::peers::{Path, Site, path};
+use marline_model::peers::{Encapsulation, Path, Site, path};
 use marline_model::pool::{Block, Pool};
 
 use crate::config::PodsConfig;
@@ -103,7 +103,38 @@ pub fn set_block(agent: &Agent, state: &mut State, range: IpNet, block: Option<B
     }
 }
 
-pub fn plan(agent: &Agent, pods: &PodsConfig, state: &mut State) {
+/// A packet for a block that has no route would follow the default route out of the public link.
+/// That is left alone wherever it may be the intended way.
+fn guard_public_link(pods: &PodsConfig, state: &mut State) {
+    let own = &state.own;
+    let routes_all = pods.encapsulation != Encapsulation::None && state.underlay_peers.is_empty();
+    let link = own
+        .public
+        .as_ref()
+        .map_or("", |public| &public.primary.link);
+    let is_guarded = |pool: &&Pool| {
+        let cluster = own
+            .cluster
+            .as_ref()
+            .and_then(|choice| choice.of(pool.family()).or(Some(&choice.primary)));
+        // A disabled pool may stand for another network, to which nothing is to be masqueraded.
+        !pool.disabled
+            && cluster.is_some_and(|cluster| cluster.link != link && !cluster.is_on_no_wire())
+            && !own
+                .port_addresses
+                .iter()
+                .any(|address| pool.cidr.contains(address))
+    };
+    let pools = state
+        .pools
+        .iter()
+        .filter(|_| routes_all && !link.is_empty());
+    let ranges: Vec<_> = pools.filter(is_guarded).map(|pool| pool.cidr).collect();
+    state.dataplane.keep_off_link(link, &ranges);
+}
+
+pub fn plan(agent: &Agent, pods: &PodsConfig, state: &mut State, node_changed: bool) {
+    let had_underlay = !state.underlay_peers.is_empty();
     let addresses = state.own.published();
     let own = Site {
         addresses: &addresses,
@@ -178,6 +209,15 @@ pub fn plan(agent: &Agent, pods: &PodsConfig, state: &mut State) {
         agent
             .status
             .set_findings(&format!("peer {name}"), trouble.map(finding));
+        let mut paths = peer.iter().flat_map(|peer| &peer.blocks);
+        if paths.any(|(_, path)| *path == Path::Underlay) {
+            state.underlay_peers.insert(name.clone());
+        } else {
+            state.underlay_peers.remove(&name);
+        }
         state.dataplane.set_peer(&name, peer);
+    }
+    if node_changed || had_underlay == state.underlay_peers.is_empty() {
+        guard_public_link(pods, state);
     }
 }

@@ -60,6 +60,8 @@ pub struct State {
     pub absent: HashMap<String, Instant>,
     pub leases: Leases,
     pub leases_unsaved: bool,
+    /// The peers whose pods are left to the host's own routes.
+    pub underlay_peers: HashSet<String>,
     pub local_pods: HashMap<Name, Pod>,
     pub namespaces: HashMap<Name, Namespace>,
     pub policy: policy::Planner,
@@ -85,6 +87,7 @@ impl State {
             absent: HashMap::new(),
             leases: Leases::default(),
             leases_unsaved: false,
+            underlay_peers: HashSet::new(),
             local_pods: HashMap::new(),
             namespaces: HashMap::new(),
             policy: policy::Planner::default(),

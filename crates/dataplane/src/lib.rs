@@ -29,6 +29,7 @@ use std::time::{Duration, Instant};
 use fast_path::FastPath;
 pub use hooks::Hidden;
 use hooks::slot;
+use ipnet::IpNet;
 use marline_model::leases::Lease;
 use marline_model::net::IpFamily;
 use marline_model::services::{Backends, Dispatch, Door, Frontend};
@@ -183,6 +184,12 @@ impl Dataplane {
         leases
             .iter()
             .for_each(|lease| self.mark_host_ports(lease, true));
+    }
+
+    /// Drops what pods send from one of these ranges to another by way of that link.
+    pub fn keep_off_link(&mut self, link: &str, ranges: &[IpNet]) {
+        let tables = self.tables.pods.iter_mut();
+        tables.for_each(|table| table.keep_off_link(link, ranges));
     }
 
     pub fn set_peer(&mut self, name: &str, peer: Option<Peer>) {

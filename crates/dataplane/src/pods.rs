@@ -115,7 +115,6 @@ impl PodTable {
             self.translating_chains(network, &pools),
             self.tunnel_chains(network, tunnel_end),
             self.dns_chains(dns),
-            self.public_chains(network, &pools),
         ];
         let mut input = vec![self.tunnel_packet().then(goto("tunnel"))];
         input.extend(
@@ -123,11 +122,6 @@ impl PodTable {
         );
         self.table
             .set_chain("input", filter(HookPoint::Input, FILTER), input);
-        for name in ["to-public", "stray"] {
-            if !chains.iter().flatten().any(|(wanted, ..)| *wanted == name) {
-                self.table.remove_chain(name);
-            }
-        }
         for (name, hook, rules) in chains.into_iter().flatten() {
             self.table.set_chain(name, hook, rules);
         }
@@ -251,47 +245,34 @@ impl PodTable {
         ]
     }
 
-    /// A packet for a pod whose block has no route would follow the default route out.
-    ///
     /// The chains come after NAT, so that an outside client with an address like a pod's still gets
-    /// its answers. Without a tunnel, the default route may be the way to other nodes' pods.
-    fn public_chains(&self, network: &Network, pools: &[(IpNet, bool)]) -> Vec<Chain> {
-        let rule = || self.table.rule();
-        let holds_node =
-            |range: &IpNet| network.port_addresses.iter().any(|own| range.contains(own));
-        let ranges = || {
-            pools
+    /// its answers.
+    pub fn keep_off_link(&mut self, link: &str, ranges: &[IpNet]) {
+        let own = || {
+            ranges
                 .iter()
-                .map(|(range, _)| *range)
-                .filter(|range| !holds_node(range))
+                .filter(|range| self.family.holds(range.addr()))
         };
-        let public = network
-            .hidden
-            .first()
-            .filter(|_| network.tunnel_end.is_some());
-        let leaving: Vec<_> = (public.iter())
-            .flat_map(|public| {
-                ranges().map(|range| {
-                    rule()
-                        .link_is(OutputLink, &public.link)
-                        .within(Destination, range)
-                        .then(goto("stray"))
-                })
-            })
+        let leaving = || self.table.rule().link_is(OutputLink, link);
+        let for_pods: Vec<_> = own()
+            .map(|range| leaving().within(Destination, *range).then(goto("stray")))
             .collect();
-        let from_pods =
-            ranges().map(|range| self.sent_by_pod().within(Source, range).then(Verdict::Drop));
-        if leaving.is_empty() {
-            return Vec::new();
-        }
-        vec![
+        let from_pods = own().map(|range| {
+            self.sent_by_pod()
+                .within(Source, *range)
+                .then(Verdict::Drop)
+        });
+        let after_nat = filter(HookPoint::Postrouting, TRANSLATE_SOURCE + 20);
+        for (name, hook, rules) in [
             ("stray", None, from_pods.collect()),
-            (
-                "to-public",
-                filter(HookPoint::Postrouting, TRANSLATE_SOURCE + 20),
-                leaving,
-            ),
-        ]
+            ("to-public", after_nat, for_pods),
+        ] {
+            if rules.is_empty() {
+                self.table.remove_chain(name);
+            } else {
+                self.table.set_chain(name, hook, rules);
+            }
+        }
     }
 
     fn tunnel_packet(&self) -> Rule {

@@ -12,7 +12,8 @@ use crate::services::DUAL_STACK;
 
 tests! {
     "" => [
-        without_encapsulation_the_networks_routers_carry_the_pods,every_path_works_under_any_reverse_path_filter, a_node_off_the_link_is_reached_by_tunnel, only_known_nodes_may_use_the_tunnel, routes_return_with_their_link, damage_is_repaired_though_its_notices_were_lost],
+        without_encapsulation_the_networks_routers_carry_the_pods, pod_traffic_may_use_the_public_link_where_that_is_its_way,
+        every_path_works_under_any_reverse_path_filter, a_node_off_the_link_is_reached_by_tunnel, only_known_nodes_may_use_the_tunnel, routes_return_with_their_link, damage_is_repaired_though_its_notices_were_lost],
     "ping" => [the_mtu_comes_from_the_carrying_link],
     "ethtool conntrack" => [outer_packets_are_not_translated_and_offload_stays_off],
     "curl" => [whatever_is_removed_is_repaired_logged_and_counted, a_change_to_one_peer_does_not_read_all_routes],
@@ -373,4 +374,61 @@ fn damage_is_repaired_though_its_notices_were_lost(world: &World) {
     eventually([""; 0], || differences(&before, &cluster.kernel_state(0)));
     eventually(1, || crate::cni::leased(&cluster, 0));
     assert_eq!(ask(&a, b.port()).name(), "b");
+}
+
+fn pod_traffic_may_use_the_public_link_where_that_is_its_way(world: &World) {
+    let flags = format!("{DUAL_STACK} --public-network pub0");
+    let mut cluster = Cluster::start(world, 3, &flags);
+    let [a, b, c] = [0, 1, 2].map(|node| cluster.pod(node, &format!("p{node}"), ""));
+    let guarded = |cluster: &Cluster| {
+        ["ip", "ip6"].map(|family| {
+            cluster
+                .sh(1, &format!("nft list table {family} marline-pods"))
+                .contains("to-public")
+        })
+    };
+    assert_eq!(guarded(&cluster), [true, true]);
+
+    // A disabled pool, for a network that is to see pods' own addresses.
+    let partner = json!({"cidr": "172.30.0.0/24", "disabled": true});
+    cluster
+        .api
+        .create(&object("AddressPool", "partner", partner));
+    let routes = format!(
+        "ip addr add 172.30.0.1/32 dev pub0; ip route add {} via 203.0.113.11",
+        a.ip()
+    );
+    world.shell(&world.switch, &routes).ok();
+    let _server = serve(&world.switch, 80);
+    eventually(Reply::From("switch".into(), a.ip()), || {
+        ask(&a, ([172, 30, 0, 1], 80).into())
+    });
+
+    // The cluster network's IPv6 is on the public link.
+    for node in [1, 2] {
+        cluster.nodes[node].flags =
+            format!("{flags} --cluster-network 10.68.48.0/22,2001:db8:113::/64");
+        cluster.restart(node);
+    }
+    eventually(true, || {
+        cluster
+            .sh(1, &format!("ip route get {}", c.addresses[1]))
+            .contains("via 2001:db8:113::d")
+    });
+    eventually("p2", || ask(&b, (c.addresses[1], POD_PORT).into()).name());
+    assert_eq!(guarded(&cluster), [true, false]);
+
+    // A peer off the link that has no tunnel.
+    let mut peer = object("Node", "n9", json!({}));
+    peer["metadata"]["annotations"] =
+        json!({"marline.dev/addresses": "10.70.0.9/24", "marline.dev/encapsulation": "none"});
+    cluster.api.create(&peer);
+    cluster.api.create(&object(
+        "AddressBlock",
+        "192-168-0-0-26",
+        json!({"cidr": "192.168.0.0/26", "node": "n9"}),
+    ));
+    eventually([false, false], || guarded(&cluster));
+    cluster.api.delete("Node", "n9");
+    eventually([true, false], || guarded(&cluster));
 }
