@@ -1,11 +1,12 @@
 //! This node's own addresses and ranges, and all in the data plane that follows from them.
 
+use std::collections::BTreeSet;
 use std::net::IpAddr;
 
 use ipnet::IpNet;
 use marline_dataplane::{Hidden, Network, ServiceSettings};
 use marline_model::finding::Finding;
-use marline_model::host::HostAddress;
+use marline_model::host::{HostAddress, HostNetwork};
 use marline_model::names::ZONE_LABEL;
 use marline_model::net::overlap;
 use marline_model::node_address::{
@@ -23,7 +24,7 @@ use crate::{Agent, State};
 pub struct Own {
     pub cluster: Option<Choice>,
     pub public: Option<Choice>,
-    /// For each of the two.
+    /// For each of the two. With no public network, the second is the default route's.
     histories: [History; 2],
     /// Another node has the address that this one would choose.
     pub contested: bool,
@@ -48,6 +49,12 @@ impl Own {
             .flat_map(Choice::addresses)
             .map(|own| own.net)
             .collect()
+    }
+
+    /// With no public network named, the outside is where the default route leads.
+    pub fn outside(&self, host: &HostNetwork) -> Option<Choice> {
+        let by_default = || choose_after(&self.histories[1], host, None, &Evidence::default());
+        self.public.clone().or_else(|| by_default().ok())
     }
 }
 
@@ -111,11 +118,11 @@ pub fn choose_addresses(agent: &Agent, pods: &PodsConfig, state: &mut State) -> 
             .map(IpNet::addr)
             .collect()
     };
-    let in_use = [
-        state.own.cluster.as_ref().map_or_else(published, addresses),
-        state.own.public.as_ref().map_or_else(Vec::new, addresses),
-    ];
-    for (history, in_use) in state.own.histories.iter_mut().zip(in_use) {
+    let inside: Vec<_> = state.own.cluster.as_ref().map_or_else(published, addresses);
+    let external = node.iter().flat_map(|node| &node.external_ips);
+    let on_record = || external.chain(&inside).copied().collect();
+    let outside = state.own.public.as_ref().map_or_else(on_record, addresses);
+    for (history, in_use) in state.own.histories.iter_mut().zip([inside, outside]) {
         history.note(&state.host, in_use, internal_ips.first().copied());
     }
     let evidence = |index: usize| Evidence {
@@ -223,15 +230,16 @@ fn port_addresses(agent: &Agent, state: &State) -> (Vec<IpAddr>, Vec<Hidden>) {
     addresses.sort();
     addresses.dedup();
     let hidden = state.own.public.iter().flat_map(|public| {
-        let elsewhere = state
-            .own
-            .cluster
-            .iter()
-            .flat_map(Choice::addresses)
-            .filter(|own| own.link != public.primary.link);
-        elsewhere.map(|own| Hidden {
-            link: public.primary.link.clone(),
-            address: own.address(),
+        let each = state.own.cluster.iter().flat_map(Choice::addresses);
+        each.flat_map(|own| {
+            let links = [&public.primary, public.carrier(own.family())].map(|it| &it.link);
+            let others = BTreeSet::from(links)
+                .into_iter()
+                .filter(|link| **link != own.link);
+            others.map(|link| Hidden {
+                link: link.clone(),
+                address: own.address(),
+            })
         })
     });
     (addresses, hidden.collect())

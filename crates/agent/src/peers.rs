@@ -108,29 +108,17 @@ pub fn set_block(agent: &Agent, state: &mut State, range: IpNet, block: Option<B
 fn guard_public_link(pods: &PodsConfig, state: &mut State) {
     let own = &state.own;
     let routes_all = pods.encapsulation != Encapsulation::None && state.underlay_peers.is_empty();
-    let link = own
-        .public
-        .as_ref()
-        .map_or("", |public| &public.primary.link);
-    let is_guarded = |pool: &&Pool| {
-        let cluster = own
-            .cluster
-            .as_ref()
-            .and_then(|choice| choice.of(pool.family()).or(Some(&choice.primary)));
+    let guard = |pool: &Pool| {
+        let cluster = own.cluster.as_ref()?.carrier(pool.family());
+        let link = &own.public.as_ref()?.carrier(pool.family()).link;
+        let is_separate = cluster.link != *link && !cluster.is_on_no_wire();
+        let holds_node = (own.port_addresses.iter()).any(|address| pool.cidr.contains(address));
         // A disabled pool may stand for another network, to which nothing is to be masqueraded.
-        !pool.disabled
-            && cluster.is_some_and(|cluster| cluster.link != link && !cluster.is_on_no_wire())
-            && !own
-                .port_addresses
-                .iter()
-                .any(|address| pool.cidr.contains(address))
+        (routes_all && is_separate && !holds_node && !pool.disabled)
+            .then_some((pool.cidr, link.as_str()))
     };
-    let pools = state
-        .pools
-        .iter()
-        .filter(|_| routes_all && !link.is_empty());
-    let ranges: Vec<_> = pools.filter(is_guarded).map(|pool| pool.cidr).collect();
-    state.dataplane.keep_off_link(link, &ranges);
+    let ranges: Vec<_> = state.pools.iter().filter_map(guard).collect();
+    state.dataplane.keep_off_links(&ranges);
 }
 
 pub fn plan(agent: &Agent, pods: &PodsConfig, state: &mut State, node_changed: bool) {

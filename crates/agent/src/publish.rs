@@ -11,7 +11,6 @@ use marline_model::cluster::Name;
 use marline_model::finding::Finding;
 use marline_model::host::HostAddress;
 use marline_model::names::{ADDRESSES_ANNOTATION, ENCAPSULATION_ANNOTATION, UNINITIALIZED_TAINT};
-use marline_model::node_address::{Evidence, choose};
 use marline_model::text::join;
 use serde_json::{Value, json};
 
@@ -25,13 +24,8 @@ enum Step {
     LiftTaint,
 }
 
-/// With no public network named, the outside is where the default route leads.
 fn external_addresses(pods: &PodsConfig, state: &State, internal: &[IpAddr]) -> Vec<IpAddr> {
-    let choice = state
-        .own
-        .public
-        .clone()
-        .or_else(|| choose(&state.host, None, &Evidence::default()).ok());
+    let choice = state.own.outside(&state.host);
     let found: Vec<_> = choice.map_or(internal.to_vec(), |choice| {
         choice.addresses().map(HostAddress::address).collect()
     });

@@ -186,10 +186,10 @@ impl Dataplane {
             .for_each(|lease| self.mark_host_ports(lease, true));
     }
 
-    /// Drops what pods send from one of these ranges to another by way of that link.
-    pub fn keep_off_link(&mut self, link: &str, ranges: &[IpNet]) {
+    /// Drops what pods send from one of these ranges to another by way of the latter's link.
+    pub fn keep_off_links(&mut self, ranges: &[(IpNet, &str)]) {
         let tables = self.tables.pods.iter_mut();
-        tables.for_each(|table| table.keep_off_link(link, ranges));
+        tables.for_each(|table| table.keep_off_links(ranges));
     }
 
     pub fn set_peer(&mut self, name: &str, peer: Option<Peer>) {

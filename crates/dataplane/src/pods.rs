@@ -247,17 +247,21 @@ impl PodTable {
 
     /// The chains come after NAT, so that an outside client with an address like a pod's still gets
     /// its answers.
-    pub fn keep_off_link(&mut self, link: &str, ranges: &[IpNet]) {
+    pub fn keep_off_links(&mut self, ranges: &[(IpNet, &str)]) {
         let own = || {
             ranges
                 .iter()
-                .filter(|range| self.family.holds(range.addr()))
+                .filter(|(range, _)| self.family.holds(range.addr()))
         };
-        let leaving = || self.table.rule().link_is(OutputLink, link);
+        let leaving = |link| self.table.rule().link_is(OutputLink, link);
         let for_pods: Vec<_> = own()
-            .map(|range| leaving().within(Destination, *range).then(goto("stray")))
+            .map(|(range, link)| {
+                leaving(link)
+                    .within(Destination, *range)
+                    .then(goto("stray"))
+            })
             .collect();
-        let from_pods = own().map(|range| {
+        let from_pods = own().map(|(range, _)| {
             self.sent_by_pod()
                 .within(Source, *range)
                 .then(Verdict::Drop)

@@ -38,6 +38,7 @@ mod policy;
 mod pools;
 mod proxy;
 mod reclaiming;
+mod renumbering;
 mod run;
 mod sctp;
 mod services;
@@ -155,6 +156,7 @@ fn main() -> ExitCode {
         pools::TESTS,
         reclaiming::TESTS,
         node_address::TESTS,
+        renumbering::TESTS,
         overlay::TESTS,
         fast_path::TESTS,
         fast_path::packets::TESTS,

@@ -431,4 +431,22 @@ fn pod_traffic_may_use_the_public_link_where_that_is_its_way(world: &World) {
     eventually([false, false], || guarded(&cluster));
     cluster.api.delete("Node", "n9");
     eventually([true, false], || guarded(&cluster));
+
+    // The other way round: it is the public network's IPv6 that is on the cluster link.
+    cluster.nodes[1].flags = format!("{DUAL_STACK} --public-network 203.0.113.0/24,fd68:48::/64");
+    cluster.nodes[1].flags += " --cluster-network priv0";
+    cluster.restart(1);
+    assert_eq!(guarded(&cluster), [true, false]);
+
+    // The public network's IPv6 has a link of its own.
+    cluster.sh(1, "ip link add pub1 up type veth peer far; ip link set far up; ip addr add 2001:db8:6::c/64 dev pub1 nodad");
+    cluster.nodes[1].flags = (cluster.nodes[1].flags).replace("fd68:48::/64", "2001:db8:6::/64");
+    cluster.restart(1);
+    assert_has(
+        &cluster.sh(1, "nft list table ip6 marline-pods"),
+        &[
+            "oifname \"pub1\" ip6 daddr",
+            "iifname \"pub1\" ip6 daddr fd68:48::c",
+        ],
+    );
 }

@@ -88,6 +88,11 @@ impl Choice {
     pub fn of(&self, family: IpFamily) -> Option<&HostAddress> {
         self.addresses().find(|own| own.family() == family)
     }
+
+    /// The address whose link carries that family, which without one of its own is the primary.
+    pub fn carrier(&self, family: IpFamily) -> &HostAddress {
+        self.of(family).unwrap_or(&self.primary)
+    }
 }
 
 /// Why an address is not one of a real interface.
