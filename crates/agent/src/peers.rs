@@ -205,7 +205,8 @@ pub fn plan(agent: &Agent, pods: &PodsConfig, state: &mut State, node_changed: b
         }
         state.dataplane.set_peer(&name, peer);
     }
-    if node_changed || had_underlay == state.underlay_peers.is_empty() {
+    let has_underlay = !state.underlay_peers.is_empty();
+    if node_changed || has_underlay != had_underlay {
         guard_public_link(pods, state);
     }
 }

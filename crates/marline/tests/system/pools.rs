@@ -15,7 +15,6 @@ tests! {
         a_borrowed_address_is_reachable_from_everywhere, annotations_and_selectors_choose_the_pool, calicos_settings_are_read,
         node_cidr_mode_uses_the_nodes_ranges, a_pool_over_the_hosts_network_never_cuts_it_off, no_pod_gets_an_address_in_a_service_range,
         a_full_pool_of_many_blocks_is_named_and_its_last_address_found, an_agent_creates_no_pool_over_the_hosts_network,
-        a_pod_that_outlives_its_block_gets_it_back_or_is_reported,
     ],
     "/usr/lib/cni/bridge" => [flannels_pods_keep_their_addresses_and_their_route],
     "conntrack" => [a_fixed_address_follows_its_pod],
@@ -411,33 +410,4 @@ fn an_agent_creates_no_pool_over_the_hosts_network(world: &World) {
             .ok(),
         ""
     );
-}
-
-fn a_pod_that_outlives_its_block_gets_it_back_or_is_reported(world: &World) {
-    let mut cluster = Cluster::start(world, 2, "");
-    let [a, b] = [cluster.pod(0, "a", ""), cluster.pod(1, "b", "")];
-    let range = blocks_of(&cluster, "n2")[0]["cidr"].take();
-    let name = range.as_str().unwrap().replace(['.', '/'], "-");
-
-    cluster.kill(1);
-    cluster.api.delete("AddressBlock", &name);
-    cluster.restart(1);
-    eventually(true, || {
-        (blocks_of(&cluster, "n2").iter()).any(|block| block["cidr"] == range)
-    });
-    assert_all_connected(&cluster, &[&a, &b]);
-
-    // This time another node has claimed it.
-    cluster.kill(1);
-    cluster.api.delete("AddressBlock", &name);
-    cluster.api.create(&object("Node", "n9", json!({})));
-    let taken = json!({"cidr": range, "node": "n9"});
-    cluster.api.create(&object("AddressBlock", &name, taken));
-    cluster.restart(1);
-    let report = format!("a pod here has {}, which is in none", b.ip());
-    let is_reported = || cluster.status(1).to_string().contains(&report);
-    eventually(true, is_reported);
-    assert_eq!(cluster.api.get("AddressBlock", &name)["spec"]["node"], "n9");
-    cluster.remove(1, b);
-    eventually(false, is_reported);
 }

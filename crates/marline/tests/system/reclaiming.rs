@@ -3,9 +3,10 @@
 use std::collections::HashSet;
 use std::time::Duration;
 
+use marline_model::pool::block_name;
 use marline_testbed::cluster::{Cluster, Node};
 use marline_testbed::cni::{addresses, sandbox};
-use marline_testbed::objects::{self, cluster_port, service};
+use marline_testbed::objects::{self, cluster_port, object, service};
 use marline_testbed::traffic::{ask_udp, connect_here, count};
 use marline_testbed::{Run, World, eventually};
 use rustix::process::Signal;
@@ -18,6 +19,7 @@ tests! {
     "" => [
         a_reboot_frees_every_lease_and_a_restart_none, a_recreated_node_keeps_its_addresses, a_late_collector_spares_a_recreated_node,
         a_deleted_nodes_blocks_are_collected, an_empty_block_is_given_back,
+        a_pod_that_outlives_its_block_gets_it_back_or_is_reported,
     ],
     "conntrack" => [a_reused_address_inherits_no_connections, an_unanswered_connection_never_reaches_the_next_owner],
 }
@@ -205,4 +207,33 @@ fn an_unanswered_connection_never_reaches_the_next_owner(world: &World) {
         (waiting.join().unwrap().name(), arrived()),
         ("Refused".to_owned(), 0)
     );
+}
+
+fn a_pod_that_outlives_its_block_gets_it_back_or_is_reported(world: &World) {
+    let mut cluster = Cluster::start(world, 2, "");
+    let [a, b] = [cluster.pod(0, "a", ""), cluster.pod(1, "b", "")];
+    let range = blocks_of(&cluster, "n2")[0]["cidr"].take();
+    let name = block_name(range.as_str().unwrap().parse().unwrap());
+
+    cluster.kill(1);
+    cluster.api.delete("AddressBlock", &name);
+    cluster.restart(1);
+    eventually(true, || {
+        (blocks_of(&cluster, "n2").iter()).any(|block| block["cidr"] == range)
+    });
+    assert_all_connected(&cluster, &[&a, &b]);
+
+    // This time another node has claimed it.
+    cluster.kill(1);
+    cluster.api.delete("AddressBlock", &name);
+    cluster.api.create(&object("Node", "n9", json!({})));
+    let taken = json!({"cidr": range, "node": "n9"});
+    cluster.api.create(&object("AddressBlock", &name, taken));
+    cluster.restart(1);
+    let report = format!("a pod here has {}, which is in none", b.ip());
+    let is_reported = || cluster.status(1).to_string().contains(&report);
+    eventually(true, is_reported);
+    assert_eq!(cluster.api.get("AddressBlock", &name)["spec"]["node"], "n9");
+    cluster.remove(1, b);
+    eventually(false, is_reported);
 }
