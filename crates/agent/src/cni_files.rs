@@ -59,8 +59,14 @@ pub fn install(pods: &PodsConfig) -> Result<(), Error> {
         // With 1.1.0 it would call STATUS, and each restart of the agent could turn the Node not
         // ready, which takes its running pods out of their Services.
         let list = json!({
-            "name": "marline", "cniVersion": "0.4.0", "cniVersions": ["0.4.0", "1.0.0"],
-            "plugins": [{"type": PLUGIN, "stateDir": std::path::absolute(&pods.state_dir).map_err(about(&pods.state_dir))?, "capabilities": {"portMappings": true}}],
+            "name": "marline",
+            "cniVersion": "0.4.0",
+            "cniVersions": ["0.4.0", "1.0.0"],
+            "plugins": [{
+                "type": PLUGIN,
+                "stateDir": std::path::absolute(&pods.state_dir).map_err(about(&pods.state_dir))?,
+                "capabilities": {"portMappings": true},
+            }],
         });
         replace(folder, CONFLIST, 0o644, format!("{list:#}\n").as_bytes())
             .map_err(about(folder))?;

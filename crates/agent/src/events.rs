@@ -25,10 +25,25 @@ pub fn warn<K: Kind>(agent: &Agent, name: &Name, uid: &str, reason: &str, messag
     let now = format!("{:.0}", jiff::Timestamp::now());
     // Every node comes to the same name, so the cluster gets one Event and not one from each.
     let event = json!({
-        "apiVersion": "v1", "kind": "Event",
-        "metadata": {"namespace": namespace, "name": format!("marline.{:016x}", stable_hash(&[K::KIND, &name.to_string(), uid, message]))},
-        "involvedObject": {"apiVersion": K::API_VERSION, "kind": K::KIND, "namespace": name.namespace(), "name": name.name(), "uid": uid},
-        "type": "Warning", "reason": reason, "message": message, "count": 1, "firstTimestamp": now, "lastTimestamp": now,
+        "apiVersion": "v1",
+        "kind": "Event",
+        "metadata": {
+            "namespace": namespace,
+            "name": format!("marline.{:016x}", stable_hash(&[K::KIND, &name.to_string(), uid, message])),
+        },
+        "involvedObject": {
+            "apiVersion": K::API_VERSION,
+            "kind": K::KIND,
+            "namespace": name.namespace(),
+            "name": name.name(),
+            "uid": uid,
+        },
+        "type": "Warning",
+        "reason": reason,
+        "message": message,
+        "count": 1,
+        "firstTimestamp": now,
+        "lastTimestamp": now,
         "source": {"component": "marline", "host": agent.name()},
     });
     let (client, path) = (

@@ -139,7 +139,12 @@ impl Status {
                 .get_or_create(&[("code", if healthy { "200" } else { "503" })])
                 .inc();
         }
-        let body = json!({"lastUpdated": last_commit.map(|time| time.to_string()), "currentTime": jiff::Timestamp::now().to_string(), "healthy": alive, "nodeEligible": eligible});
+        let body = json!({
+            "lastUpdated": last_commit.map(|time| time.to_string()),
+            "currentTime": jiff::Timestamp::now().to_string(),
+            "healthy": alive,
+            "nodeEligible": eligible,
+        });
         reply(code, "application/json", body.to_string())
     }
 

@@ -96,7 +96,11 @@ fn answer(service: &Name, endpoints: usize, healthy: bool) -> Reply {
     } else {
         StatusCode::SERVICE_UNAVAILABLE
     };
-    let body = json!({"service": {"namespace": service.namespace(), "name": service.name()}, "localEndpoints": endpoints, "serviceProxyHealthy": healthy});
+    let body = json!({
+        "service": {"namespace": service.namespace(), "name": service.name()},
+        "localEndpoints": endpoints,
+        "serviceProxyHealthy": healthy,
+    });
     let mut reply = health::reply(code, "application/json", body.to_string());
     reply
         .headers_mut()

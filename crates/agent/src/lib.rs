@@ -1,7 +1,8 @@
 //! The node daemon.
 //!
 //! One thread watches the API, plans and writes to the kernel, so a change crosses no queue on its
-//! way. Health checks, DNS and the sweeping of connections each have another, and never wait for it.
+//! way. Health checks, DNS and the sweeping of connections each have another, and never wait for
+//! it.
 
 pub mod attach;
 pub mod cni_files;
@@ -56,7 +57,8 @@ pub enum Error {
     #[error("{0}; marline needs root, or try `marline lab`, which does not")]
     NotPermitted(marline_netlink::Error),
     #[error(
-        "{0}; marline needs Linux 5.13 or later with nftables (nat, masq, reject, ct, numgen, fib, socket, counter), connection tracking over netlink, veth and VXLAN"
+        "{0}; marline needs Linux 5.13 or later with nftables (nat, masq, reject, ct, numgen, \
+         fib, socket, counter), connection tracking over netlink, veth and VXLAN"
     )]
     Unsupported(marline_netlink::Error),
     #[error(transparent)]
@@ -349,7 +351,8 @@ fn take_over_services() {
     }
     for command in kube_proxy::legacy_cleanup_commands() {
         tracing::warn!(
-            "iptables-legacy is in use; if kube-proxy left rules there, remove them with: {command}"
+            "iptables-legacy is in use; if kube-proxy left rules there, remove them with: \
+             {command}"
         );
     }
 }

@@ -65,7 +65,8 @@ pub fn resolve_names(agent: &Agent, pods: &PodsConfig, state: &mut State) {
     state.own.api_server = resolve(server);
     if state.own.api_server.is_empty() && pods.cluster_network.is_none() {
         tracing::warn!(
-            "cannot resolve {server}, so the route to the API server plays no part in choosing this node's address; --cluster-network names one"
+            "cannot resolve {server}, so the route to the API server plays no part in choosing \
+             this node's address; --cluster-network names one"
         );
     }
     state.own.reach = [&pods.cluster_network, &pods.public_network].map(|selector| {
@@ -163,7 +164,8 @@ pub fn choose_addresses(agent: &Agent, pods: &PodsConfig, state: &mut State) -> 
     state.own.contested = rival.is_some();
     if let Some((rival, _)) = rival {
         return Err(format!(
-            "node {rival} already has the address {address}; choose another with --cluster-network, or delete that Node if it is gone"
+            "node {rival} already has the address {address}; choose another with \
+             --cluster-network, or delete that Node if it is gone"
         ));
     }
     if state.own.published() != cluster.addresses().map(|own| own.net).collect::<Vec<_>>() {
@@ -266,7 +268,8 @@ fn settle_ranges(agent: &Agent, state: &mut State, pools: &[IpNet]) {
         .into_iter()
         .map(|(network, _)| network)
         .collect();
-    let fix = "No pod gets an address there, and the host's routes are left alone. Move one of the two ranges.";
+    let fix = "No pod gets an address there, and the host's routes are left alone. Move one of \
+               the two ranges.";
     let findings = ranges::overlaps(pools, &services, &state.host)
         .into_iter()
         .map(|overlap| Finding::error("ranges-overlap", overlap, fix));

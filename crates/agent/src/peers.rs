@@ -183,7 +183,8 @@ pub fn plan(agent: &Agent, pods: &PodsConfig, state: &mut State, node_changed: b
             .find_map(|(_, path)| match path {
                 Path::Unreachable(why) => Some(*why),
                 Path::Tunnel { .. } if state.own.cannot_tunnel => Some(
-                    "the tunnel needs the address of a link that leads there; name one with --cluster-network, or use --encapsulation none",
+                    "the tunnel needs the address of a link that leads there; name one with \
+                     --cluster-network, or use --encapsulation none",
                 ),
                 _ => None,
             });

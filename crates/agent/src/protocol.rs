@@ -64,7 +64,8 @@ impl Failure {
     }
 }
 
-/// A socket's path may have 107 bytes; a folder's may have more. The path holds while the file is open.
+/// A socket's path may have 107 bytes; a folder's may have more. The path holds while the file is
+/// open.
 pub(crate) fn short_path(state_dir: &Path) -> io::Result<(File, PathBuf)> {
     let folder = File::open(state_dir)?;
     let direct = state_dir.join(SOCKET);
@@ -82,8 +83,15 @@ impl Connection {
     pub fn open(state_dir: &Path) -> Result<Self, Failure> {
         let stream = short_path(state_dir).and_then(|(_folder, path)| UnixStream::connect(path));
         stream.map(Connection).map_err(|error| match error.kind() {
-            io::ErrorKind::PermissionDenied => Failure::lasting(format!("only root may talk to the agent at {}", state_dir.display())),
-            _ => Failure::transient(format!("no agent answers at {} ({error}); is `marline up` or `marline agent` running with that --state-dir?", state_dir.join(SOCKET).display())),
+            io::ErrorKind::PermissionDenied => Failure::lasting(format!(
+                "only root may talk to the agent at {}",
+                state_dir.display()
+            )),
+            _ => Failure::transient(format!(
+                "no agent answers at {} ({error}); is `marline up` or `marline agent` running \
+                 with that --state-dir?",
+                state_dir.join(SOCKET).display()
+            )),
         })
     }
 

@@ -70,7 +70,10 @@ fn next_step(agent: &Agent, pods: &PodsConfig, state: &State) -> Option<Step> {
     }
     let mut patch = json!({});
     if node.published != published || node.encapsulation != pods.encapsulation {
-        patch["metadata"]["annotations"] = json!({ADDRESSES_ANNOTATION: join(&published, ","), ENCAPSULATION_ANNOTATION: pods.encapsulation});
+        patch["metadata"]["annotations"] = json!({
+            ADDRESSES_ANNOTATION: join(&published, ","),
+            ENCAPSULATION_ANNOTATION: pods.encapsulation,
+        });
     }
     let sets_addresses = pods.set_node_addresses || pods.register_node;
     if sets_addresses {
@@ -101,9 +104,16 @@ fn next_step(agent: &Agent, pods: &PodsConfig, state: &State) -> Option<Step> {
 fn node_info() -> Value {
     let system = rustix::system::uname();
     json!({
-        "kubeletVersion": concat!("marline-", env!("CARGO_PKG_VERSION")), "operatingSystem": "linux",
-        "kernelVersion": system.release().to_string_lossy(), "architecture": system.machine().to_string_lossy(),
-        "bootID": "", "containerRuntimeVersion": "", "kubeProxyVersion": "", "machineID": "", "osImage": "", "systemUUID": "",
+        "kubeletVersion": concat!("marline-", env!("CARGO_PKG_VERSION")),
+        "operatingSystem": "linux",
+        "kernelVersion": system.release().to_string_lossy(),
+        "architecture": system.machine().to_string_lossy(),
+        "bootID": "",
+        "containerRuntimeVersion": "",
+        "kubeProxyVersion": "",
+        "machineID": "",
+        "osImage": "",
+        "systemUUID": "",
     })
 }
 
@@ -111,9 +121,19 @@ async fn take(agent: &Agent, step: Step) -> Result<(), ApiError> {
     let (client, name) = (&agent.client, Name::global(agent.name()));
     match step {
         Step::Register => {
-            let ready = json!({"type": "Ready", "status": "True", "reason": "AgentStarted", "message": "marline registered this node"});
+            let ready = json!({
+                "type": "Ready",
+                "status": "True",
+                "reason": "AgentStarted",
+                "message": "marline registered this node",
+            });
             let status = json!({"conditions": [ready], "nodeInfo": node_info()});
-            client.create::<Node>(json!({"metadata": {"name": name, "labels": {"kubernetes.io/hostname": name}}, "status": status})).await?
+            client
+                .create::<Node>(json!({
+                    "metadata": {"name": name, "labels": {"kubernetes.io/hostname": name}},
+                    "status": status,
+                }))
+                .await?
         }
         // Through the status, annotations need no right to change the node's labels or taints.
         Step::Patch(patch) => {
@@ -124,7 +144,14 @@ async fn take(agent: &Agent, step: Step) -> Result<(), ApiError> {
         // Calico sets the condition when it stops, and no pod is scheduled to a node that has it.
         Step::DeclareNetworkUp => {
             let now = jiff::Timestamp::now().strftime("%FT%TZ").to_string();
-            let condition = json!({"type": "NetworkUnavailable", "status": "False", "reason": "MarlineIsUp", "message": "marline is this node's pod network", "lastTransitionTime": now, "lastHeartbeatTime": now});
+            let condition = json!({
+                "type": "NetworkUnavailable",
+                "status": "False",
+                "reason": "MarlineIsUp",
+                "message": "marline is this node's pod network",
+                "lastTransitionTime": now,
+                "lastHeartbeatTime": now,
+            });
             let patch = json!({"status": {"conditions": [condition]}});
             client
                 .merge_lists(&format!("{}/status", Node::path(&name)), &patch)
@@ -142,7 +169,15 @@ async fn take(agent: &Agent, step: Step) -> Result<(), ApiError> {
                 .flatten()
                 .filter(|taint| taint["key"] != UNINITIALIZED_TAINT)
                 .collect();
-            client.merge(&Node::path(&name), &json!({"metadata": {"resourceVersion": node["metadata"]["resourceVersion"]}, "spec": {"taints": taints}})).await?
+            client
+                .merge(
+                    &Node::path(&name),
+                    &json!({
+                        "metadata": {"resourceVersion": node["metadata"]["resourceVersion"]},
+                        "spec": {"taints": taints},
+                    }),
+                )
+                .await?
         }
     };
     Ok(())

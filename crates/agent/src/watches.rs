@@ -37,7 +37,8 @@ fn watch<K: Kind + 'static>(
                     Finding::warning(
                         "api-unreachable",
                         cause,
-                        "Traffic goes on by the last rules. Check the API server and this node's credentials.",
+                        "Traffic goes on by the last rules. Check the API server and this node's \
+                         credentials.",
                     )
                 };
                 agent

@@ -226,7 +226,11 @@ mod tests {
     #[test]
     fn selectors_match_as_in_kubernetes() {
         let pod = json!({
-            "metadata": {"name": "a", "namespace": "x", "labels": {"app": "web", "tier": "3", "empty": ""}},
+            "metadata": {
+                "name": "a",
+                "namespace": "x",
+                "labels": {"app": "web", "tier": "3", "empty": ""},
+            },
             "spec": {"nodeName": "n1"},
         });
         let pod = Object::new(Kind::Pod, 1, &pod);

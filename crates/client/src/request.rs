@@ -302,7 +302,10 @@ impl Client {
         version: Option<&str>,
         grace_seconds: u64,
     ) -> Result<(), ApiError> {
-        let options = json!({"gracePeriodSeconds": grace_seconds, "preconditions": {"uid": uid, "resourceVersion": version}});
+        let options = json!({
+            "gracePeriodSeconds": grace_seconds,
+            "preconditions": {"uid": uid, "resourceVersion": version},
+        });
         match self
             .send(Method::DELETE, &K::path(name), "application/json", &options)
             .await

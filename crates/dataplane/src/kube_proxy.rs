@@ -67,7 +67,8 @@ pub fn remove_rules(kernel: &mut Nftables) -> Result<Vec<TableId>, Error> {
             } else {
                 kernel.rules(&table)?
             };
-            // The hostPort plugin jumps to KUBE-MARK-MASQ, and then needs it and what acts on the mark.
+            // The hostPort plugin jumps to KUBE-MARK-MASQ, and then needs it and what acts on the
+            // mark.
             let shared = rules
                 .iter()
                 .any(|rule| enters(rule) && rule.chain.starts_with("CNI-"));

@@ -1,6 +1,7 @@
 //! Turns the plan into kernel objects, and keeps them there.
 //!
-//! The setters only record. [`Dataplane::apply`] writes what differs, and is the only thing that does.
+//! The setters only record. [`Dataplane::apply`] writes what differs, and is the only thing that
+//! does.
 
 mod fast_path;
 pub mod firewalls;
@@ -211,7 +212,8 @@ impl Dataplane {
             .set_pod(link, lease.as_ref().map(|lease| lease.addresses.clone()));
         if let Some(old) = self.leases.remove(link) {
             self.mark_host_ports(&old, false);
-            // Two sandboxes can have one host port for a moment, and the element may be the old one's.
+            // Two sandboxes can have one host port for a moment, and the element may be the old
+            // one's.
             let shares = |other: &&Lease| {
                 other
                     .host_ports

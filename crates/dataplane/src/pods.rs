@@ -190,7 +190,8 @@ impl PodTable {
         ]
     }
 
-    /// Only pods and the host may ask. The host's queries to the Service come from this address too.
+    /// Only pods and the host may ask. The host's queries to the Service come from this address
+    /// too.
     fn dns_chains(&self, dns: Option<IpAddr>) -> Vec<Chain> {
         let rule = || self.table.rule();
         let mut rules = self.dns_rules(dns, |rule, _| {
@@ -208,7 +209,8 @@ impl PodTable {
         vec![("dns", None, rules)]
     }
 
-    /// Host ports, and masquerade for what leaves the cluster. Each pool says whether it wants that.
+    /// Host ports, and masquerade for what leaves the cluster. Each pool says whether it wants
+    /// that.
     fn translating_chains(&self, network: &Network, pools: &[(IpNet, bool)]) -> Vec<Chain> {
         let rule = || self.table.rule();
         let host_ports = vec![rule().dnat_from(FRONTEND, &HOST_PORTS)];

@@ -271,7 +271,8 @@ impl Table {
         Ok(())
     }
 
-    /// A large batch may be cut between chains and elements, so nothing may come before what it points to.
+    /// A large batch may be cut between chains and elements, so nothing may come before what it
+    /// points to.
     fn write_edits(&mut self, batch: &mut Batch) {
         let id = &self.id;
         for tracked in self

@@ -21,7 +21,8 @@ pub enum VethError {
     #[error("container {} already has interface {}; delete that attachment first", .0.container, .0.interface)]
     Exists(Attachment),
     #[error(
-        "the sandbox has a default route already; marline must be its first network, and give it one interface"
+        "the sandbox has a default route already; marline must be its first network, and give it \
+         one interface"
     )]
     HasNetwork,
     #[error("the sandbox's network namespace is the host's own")]

@@ -24,9 +24,10 @@ const FORWARDED: [i32; 6] = [
 
 #[derive(Debug, thiserror::Error)]
 #[error(
-    "cannot make private namespaces: {0}. This system forbids user namespaces. Run the command with sudo, or allow them: \
-     `sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0` on Ubuntu, `sudo sysctl kernel.unprivileged_userns_clone=1 \
-     user.max_user_namespaces=10000` elsewhere; in Docker, add --privileged"
+    "cannot make private namespaces: {0}. This system forbids user namespaces. Run the command \
+     with sudo, or allow them: `sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0` on \
+     Ubuntu, `sudo sysctl kernel.unprivileged_userns_clone=1 user.max_user_namespaces=10000` \
+     elsewhere; in Docker, add --privileged"
 )]
 pub struct IsolationError(#[from] io::Error);
 
@@ -113,8 +114,8 @@ pub fn exit_code(status: ExitStatus) -> u8 {
 
 /// Returns in the child. The parent passes signals on, reaps orphans, and exits with the child.
 fn fork_and_supervise() -> io::Result<()> {
-    // SAFETY: the sets are plain memory, initialised by `sigemptyset` and `sigprocmask`. The process
-    // has one thread, so the child may go on running any code.
+    // SAFETY: the sets are plain memory, initialised by `sigemptyset` and `sigprocmask`. The
+    // process has one thread, so the child may go on running any code.
     let (signals, child) = unsafe {
         let (mut signals, mut before) = (mem::zeroed(), mem::zeroed());
         libc::sigemptyset(&mut signals);

@@ -111,7 +111,8 @@ fn domain(text: &str) -> Result<String, &'static str> {
 pub struct Daemon {
     #[command(flatten)]
     pub state: StateDir,
-    /// The network for pod and tunnel traffic: a CIDR, an address, an interface, or one of Calico's methods
+    /// The network for pod and tunnel traffic: a CIDR, an address, an interface, or one of Calico's
+    /// methods
     #[arg(long, value_name = "SELECTOR")]
     pub cluster_network: Option<Selector>,
     /// The network on which node ports and host ports answer [default: every real interface]
@@ -156,7 +157,8 @@ pub struct Daemon {
     /// Install the CNI configuration here
     #[arg(long, value_name = "DIR")]
     pub cni_conf_dir: Option<PathBuf>,
-    /// For /healthz, /livez and /readyz; empty for none [default: 0.0.0.0:10256, or port 10266 --without services]
+    /// For /healthz, /livez and /readyz; empty for none [default: 0.0.0.0:10256, or port 10266
+    /// --without services]
     #[arg(long, value_name = "ADDRESS:PORT", value_parser = listen)]
     pub healthz_bind_address: Option<Listen>,
     /// For /metrics; empty for none [default: 127.0.0.1:10249, or port 10269 --without services]

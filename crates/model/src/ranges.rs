@@ -150,7 +150,10 @@ mod tests {
         let found = overlaps(&[DEFAULT_POD_RANGE], &[DEFAULT_SERVICE_RANGE], &host);
         assert_eq!(
             found.iter().map(Overlap::to_string).collect::<Vec<_>>(),
-            ["the pod range 192.168.0.0/16 overlaps 192.168.1.0/24, this host's network on wlan0"]
+            [
+                "the pod range 192.168.0.0/16 overlaps 192.168.1.0/24, this host's network on \
+                 wlan0"
+            ]
         );
         assert_eq!(
             first_free(DEFAULT_POD_RANGE, &[], &host),

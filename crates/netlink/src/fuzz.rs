@@ -3,7 +3,8 @@
 use crate::message::{HEADER_LEN, Message, messages};
 
 /// Dumps from a little-endian lab node with a tunnel, pods, Services and a policy: links,
-/// addresses, routes, rules, neighbours, connections, chains, rules and set elements, and a refusal.
+/// addresses, routes, rules, neighbours, connections, chains, rules and set elements, and a
+/// refusal.
 const REPLIES: &[u8] = include_bytes!("../fixtures/replies.bin");
 const ROUNDS: usize = 200_000;
 

@@ -83,7 +83,12 @@ impl Delegate {
 
     pub(crate) fn metadata(&self, own_name: &Name, service: &Name) -> Value {
         let tenant = &self.config.name;
-        json!({"namespace": self.namespace, "name": own_name.name(), "labels": {TENANT_LABEL: tenant}, "annotations": {TENANT_LABEL: tenant, TENANT_SERVICE_ANNOTATION: service}})
+        json!({
+            "namespace": self.namespace,
+            "name": own_name.name(),
+            "labels": {TENANT_LABEL: tenant},
+            "annotations": {TENANT_LABEL: tenant, TENANT_SERVICE_ANNOTATION: service},
+        })
     }
 
     /// Like any update of a Service, this keeps the addresses and ports that `service` leaves open.
@@ -152,7 +157,8 @@ impl Delegate {
         if let Some(unfit) = existing.take_if(differs) {
             if contested {
                 return Err(Error::Other(format!(
-                    "another request for Service {name} has just been given another address; try again shortly"
+                    "another request for Service {name} has just been given another address; try \
+                     again shortly"
                 )));
             }
             delete::<Service>(&self.config.host, &unfit).await?;

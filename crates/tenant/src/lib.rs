@@ -124,7 +124,8 @@ impl Delegate {
         };
         if namespace["metadata"]["labels"][TENANT_LABEL] != *name {
             return Err(Error::Other(format!(
-                "the super cluster's namespace {} is not this tenant's: it lacks the label {TENANT_LABEL}={name}",
+                "the super cluster's namespace {} is not this tenant's: it lacks the label \
+                 {TENANT_LABEL}={name}",
                 self.namespace
             )));
         }
@@ -138,7 +139,10 @@ impl Delegate {
         match &namespace["metadata"]["annotations"][TENANT_CLUSTER_ANNOTATION] {
             known if *known == own => Ok(()),
             Value::Null => {
-                let metadata = json!({"resourceVersion": namespace["metadata"]["resourceVersion"], "annotations": {TENANT_CLUSTER_ANNOTATION: own}});
+                let metadata = json!({
+                    "resourceVersion": namespace["metadata"]["resourceVersion"],
+                    "annotations": {TENANT_CLUSTER_ANNOTATION: own},
+                });
                 let path = Namespace::path(&Name::global(&self.namespace));
                 self.config
                     .host
@@ -147,7 +151,9 @@ impl Delegate {
                 Ok(())
             }
             _ => Err(Error::Other(format!(
-                "the super cluster's namespace {} belongs to another cluster; choose another --name, or if this one replaces it, remove the namespace's annotation {TENANT_CLUSTER_ANNOTATION}",
+                "the super cluster's namespace {} belongs to another cluster; choose another \
+                 --name, or if this one replaces it, remove the namespace's annotation \
+                 {TENANT_CLUSTER_ANNOTATION}",
                 self.namespace
             ))),
         }
@@ -172,7 +178,8 @@ pub async fn run(config: Config) -> Result<(), Error> {
     delegate.claim_namespace().await?;
     if delegate.config.endpoint_ranges.is_empty() {
         tracing::warn!(
-            "the tenant's endpoints may point anywhere in the super cluster; limit them with --endpoint-cidr"
+            "the tenant's endpoints may point anywhere in the super cluster; limit them with \
+             --endpoint-cidr"
         );
     }
     let registration = registration::start(&delegate).await?;

@@ -140,7 +140,8 @@ pub async fn objection(
         {
             let theirs = join(ranges_of(&delegate.config.host).await?, ", ");
             return Ok(Some(format!(
-                "the super cluster gave {address} out of {theirs}, but the tenant accepts only {}: {error}",
+                "the super cluster gave {address} out of {theirs}, but the tenant accepts only \
+                 {}: {error}",
                 join(own, ", ")
             )));
         }

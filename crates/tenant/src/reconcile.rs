@@ -147,7 +147,8 @@ async fn reconcile(delegate: &Delegate, name: &Name) -> Result<Option<String>, E
             let ports = node_ports(&service).cloned().collect();
             locked(&delegate.older_ports).insert(name.clone(), ports);
             let remark = format!(
-                "it had {} before the delegation and is left as it is; the super cluster does not carry its traffic",
+                "it had {} before the delegation and is left as it is; the super cluster does not \
+                 carry its traffic",
                 text(&service["spec"]["clusterIP"])
             );
             (

@@ -21,7 +21,12 @@ const NAME: &str = "marline-tenant";
 const EFFECT_TIME: Duration = Duration::from_secs(30);
 
 async fn try_a_service(delegate: &Delegate) -> Result<Value, ApiError> {
-    let service = json!({"apiVersion": "v1", "kind": "Service", "metadata": {"generateName": "marline-probe-"}, "spec": {"ports": [{"port": 1}]}});
+    let service = json!({
+        "apiVersion": "v1",
+        "kind": "Service",
+        "metadata": {"generateName": "marline-probe-"},
+        "spec": {"ports": [{"port": 1}]},
+    });
     delegate
         .config
         .tenant
@@ -53,8 +58,19 @@ async fn register(delegate: &Delegate, configuration: &Value) -> Result<Value, A
 pub async fn start(delegate: &Arc<Delegate>) -> Result<Option<Value>, Error> {
     let config = &delegate.config;
     match config.tenant.fetch(GROUP).await {
-        Err(error) if error.code() == Some(404) && try_a_service(delegate).await?["spec"]["clusterIP"].is_null() => return Ok(None),
-        Err(error) if error.code() == Some(404) => return Err(Error::Other("the tenant assigns its own addresses; start it with `marline up --cluster-ip-assignment external`".to_owned())),
+        Err(error)
+            if error.code() == Some(404)
+                && try_a_service(delegate).await?["spec"]["clusterIP"].is_null() =>
+        {
+            return Ok(None);
+        }
+        Err(error) if error.code() == Some(404) => {
+            return Err(Error::Other(
+                "the tenant assigns its own addresses; start it with `marline up \
+                 --cluster-ip-assignment external`"
+                    .to_owned(),
+            ));
+        }
         other => other?,
     };
     let listen = config.listen.ok_or_else(|| {
@@ -73,7 +89,12 @@ pub async fn start(delegate: &Arc<Delegate>) -> Result<Option<Value>, Error> {
         .and_then(|url| url.host())
         .map(|host| host.trim_matches(['[', ']']))
         .filter(|host| !matches!(*host, "0.0.0.0" | "::"));
-    let host = host.ok_or_else(|| Error::Other(format!("the tenant's API server cannot call {base}; give an https:// address with --webhook-url")))?;
+    let host = host.ok_or_else(|| {
+        Error::Other(format!(
+            "the tenant's API server cannot call {base}; give an https:// address with \
+             --webhook-url"
+        ))
+    })?;
 
     // Only whoever can read the configuration knows the path, and so can have addresses assigned.
     let mut secret = [0; 24];

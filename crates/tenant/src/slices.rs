@@ -98,7 +98,13 @@ pub async fn mirror(
                 metadata["labels"][SERVICE_NAME_LABEL] = counterpart.name().into();
                 metadata["labels"]["endpointslice.kubernetes.io/managed-by"] =
                     "tenant.marline.dev".into();
-                host.create::<EndpointSlice>(json!({"metadata": metadata, "addressType": slice["addressType"], "ports": slice["ports"], "endpoints": endpoints})).await?;
+                host.create::<EndpointSlice>(json!({
+                    "metadata": metadata,
+                    "addressType": slice["addressType"],
+                    "ports": slice["ports"],
+                    "endpoints": endpoints,
+                }))
+                .await?;
             }
         }
     }

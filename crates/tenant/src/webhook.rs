@@ -50,13 +50,29 @@ pub async fn answer(
             let changed = ["metadata", "spec"]
                 .into_iter()
                 .filter(|part| service[part] != request["object"][part]);
-            let patch: Vec<_> = changed.map(|part| json!({"op": "replace", "path": format!("/{part}"), "value": service[part]})).collect();
-            json!({"allowed": true, "patchType": "JSONPatch", "patch": base64::engine::general_purpose::STANDARD.encode(json!(patch).to_string())})
+            let patch: Vec<_> = changed
+                .map(|part| {
+                    json!({
+                        "op": "replace",
+                        "path": format!("/{part}"),
+                        "value": service[part],
+                    })
+                })
+                .collect();
+            json!({
+                "allowed": true,
+                "patchType": "JSONPatch",
+                "patch": base64::engine::general_purpose::STANDARD.encode(json!(patch).to_string()),
+            })
         }
         Err(status) => json!({"allowed": false, "status": status}),
     };
     verdict["uid"] = request["uid"].clone();
-    let answer = json!({"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": verdict});
+    let answer = json!({
+        "apiVersion": "admission.k8s.io/v1",
+        "kind": "AdmissionReview",
+        "response": verdict,
+    });
     let mut response =
         Response::new(Full::new(bytes::Bytes::from(answer.to_string())).boxed_unsync());
     response.headers_mut().insert(

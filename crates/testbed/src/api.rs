@@ -127,7 +127,8 @@ impl Api {
         body: &[u8],
     ) -> io::Result<(u16, Option<usize>)> {
         let head = format!(
-            "{method} {path} HTTP/1.1\r\nHost: api\r\nAuthorization: Bearer {}\r\nContent-Type: {content_type}\r\nContent-Length: {}\r\n\r\n",
+            "{method} {path} HTTP/1.1\r\nHost: api\r\nAuthorization: Bearer {}\r\nContent-Type: \
+             {content_type}\r\nContent-Length: {}\r\n\r\n",
             self.token,
             body.len()
         );

@@ -166,7 +166,12 @@ impl<'a> Cluster<'a> {
     }
 
     pub fn cni_config(&self, node: usize) -> Value {
-        json!({"cniVersion": "1.1.0", "name": "marline", "type": "marline", "stateDir": self.world.path(&self.nodes[node].name)})
+        json!({
+            "cniVersion": "1.1.0",
+            "name": "marline",
+            "type": "marline",
+            "stateDir": self.world.path(&self.nodes[node].name),
+        })
     }
 
     pub fn cni(&self, node: usize, command: &str, sandbox: &Host) -> Finished {
@@ -275,7 +280,8 @@ impl<'a> Cluster<'a> {
             *place += 1;
             lines.push(format!("{kind} {place} {item}"));
         }
-        let routes = "for v in 4 6; do ip -$v route show table all proto 109; ip -$v rule; done; ip neigh show nud permanent; bridge fdb show | grep marline || :";
+        let routes = "for v in 4 6; do ip -$v route show table all proto 109; ip -$v rule; done; \
+                      ip neigh show nud permanent; bridge fdb show | grep marline || :";
         lines.extend(self.sh(node, routes).lines().map(str::to_owned));
         lines.sort();
         lines

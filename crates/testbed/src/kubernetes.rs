@@ -60,9 +60,11 @@ fn write_credentials(world: &World, folder: &str, address: IpAddr, url: &str) {
     for (name, user, group) in USERS {
         let token = format!("t{:032x}", fastrand::u128(..));
         tokens += &format!("{token},{user},{user},{group}\n");
-        let head = "apiVersion: v1\nkind: Config\ncurrent-context: c\ncontexts: [{name: c, context: {cluster: c, user: c}}]";
+        let head = "apiVersion: v1\nkind: Config\ncurrent-context: c\ncontexts: [{name: c, \
+                    context: {cluster: c, user: c}}]";
         let cluster = format!(
-            "clusters:\n- name: c\n  cluster:\n    server: {url}\n    certificate-authority-data: {data}"
+            "clusters:\n- name: c\n  cluster:\n    server: {url}\n    certificate-authority-data: \
+             {data}"
         );
         world.write(
             &format!("{folder}/{name}"),
@@ -145,7 +147,8 @@ impl ControlPlane {
 
     pub fn start_controllers(&self, world: &World) -> [Daemon; 2] {
         let common = "--kubeconfig admin --leader-elect=false --secure-port 0";
-        let manager = "--root-ca-file ca.crt --service-account-private-key-file server.key --flex-volume-plugin-dir volumes";
+        let manager = "--root-ca-file ca.crt --service-account-private-key-file server.key \
+                       --flex-volume-plugin-dir volumes";
         [("kube-controller-manager", manager), ("kube-scheduler", "")].map(|(program, flags)| {
             world.start(
                 program,

@@ -74,7 +74,8 @@ impl<'a> Machine<'a> {
             .map(|entry| entry.file_name().to_string_lossy().into_owned())
             .find(has_parent)
             .unwrap();
-        // Control groups belong to the whole machine, so each node gets one of its own to work under.
+        // Control groups belong to the whole machine, so each node gets one of its own to work
+        // under.
         let cgroup = format!("marline-test-{:08x}", fastrand::u32(..));
         for hierarchy in hierarchies() {
             fs::create_dir(hierarchy.join(&cgroup)).unwrap();
@@ -93,7 +94,10 @@ impl<'a> Machine<'a> {
         };
         // Lowering the OOM score needs a capability that a test machine may lack.
         let config = format!(
-            "version = 2\ndisabled_plugins = ['io.containerd.internal.v1.opt']\n[plugins.'io.containerd.grpc.v1.cri']\nsandbox_image = '{IMAGE}'\nrestrict_oom_score_adj = true\ndisable_apparmor = true\ncni = {{bin_dir = '/opt/cni/bin', conf_dir = '/etc/cni/net.d'}}\n"
+            "version = 2\ndisabled_plugins = \
+             ['io.containerd.internal.v1.opt']\n[plugins.'io.containerd.grpc.v1.cri']\n\
+             sandbox_image = '{IMAGE}'\nrestrict_oom_score_adj = true\ndisable_apparmor = \
+             true\ncni = {{bin_dir = '/opt/cni/bin', conf_dir = '/etc/cni/net.d'}}\n"
         );
         let line = format!(
             "exec containerd --config {}",
@@ -130,12 +134,23 @@ impl<'a> Machine<'a> {
 
     pub fn start_kubelet(&mut self, kubeconfig: &str, flags: &str) {
         let config = json!({
-            "apiVersion": "kubelet.config.k8s.io/v1beta1", "kind": "KubeletConfiguration",
-            "authentication": {"anonymous": {"enabled": true}, "webhook": {"enabled": false}}, "authorization": {"mode": "AlwaysAllow"},
-            "containerRuntimeEndpoint": "unix:///run/containerd/containerd.sock", "cgroupDriver": "cgroupfs", "cgroupRoot": format!("/{}", self.cgroup),
-            "protectKernelDefaults": true, "oomScoreAdj": 0, "failSwapOn": false, "volumePluginDir": "/var/lib/volumes",
-            "staticPodPath": "/etc/static-pods", "clusterDNS": ["10.96.0.10"], "clusterDomain": "cluster.local", "nodeStatusUpdateFrequency": "2s",
-            "imageGCHighThresholdPercent": 100, "evictionHard": {"memory.available": "10Mi"},
+            "apiVersion": "kubelet.config.k8s.io/v1beta1",
+            "kind": "KubeletConfiguration",
+            "authentication": {"anonymous": {"enabled": true}, "webhook": {"enabled": false}},
+            "authorization": {"mode": "AlwaysAllow"},
+            "containerRuntimeEndpoint": "unix:///run/containerd/containerd.sock",
+            "cgroupDriver": "cgroupfs",
+            "cgroupRoot": format!("/{}", self.cgroup),
+            "protectKernelDefaults": true,
+            "oomScoreAdj": 0,
+            "failSwapOn": false,
+            "volumePluginDir": "/var/lib/volumes",
+            "staticPodPath": "/etc/static-pods",
+            "clusterDNS": ["10.96.0.10"],
+            "clusterDomain": "cluster.local",
+            "nodeStatusUpdateFrequency": "2s",
+            "imageGCHighThresholdPercent": 100,
+            "evictionHard": {"memory.available": "10Mi"},
         });
         let line = format!(
             "exec kubelet --config {} --kubeconfig {kubeconfig} {flags}",
@@ -154,7 +169,8 @@ impl<'a> Machine<'a> {
     pub fn pod(&self, name: &str) -> Host {
         let mut id = String::new();
         let line = format!(
-            "id=$(ctr -n k8s.io containers ls -q 'labels.\"io.kubernetes.pod.name\"=={name}' | tail -1); ctr -n k8s.io tasks ls | awk -v id=$id '$1 == id {{print $2}}'"
+            "id=$(ctr -n k8s.io containers ls -q 'labels.\"io.kubernetes.pod.name\"=={name}' | \
+             tail -1); ctr -n k8s.io tasks ls | awk -v id=$id '$1 == id {{print $2}}'"
         );
         eventually(false, || {
             id = self.shell(&line).finished().stdout.trim().to_owned();
@@ -203,7 +219,12 @@ fn build_image(world: &World) -> String {
     let architecture = std::env::consts::ARCH
         .replace("x86_64", "amd64")
         .replace("aarch64", "arm64");
-    let config = json!({"os": "linux", "architecture": architecture, "config": {"Env": ["PATH=/bin"], "Cmd": ["sleep", "3600"]}, "rootfs": {"type": "layers", "diff_ids": [format!("sha256:{digest}")]}});
+    let config = json!({
+        "os": "linux",
+        "architecture": architecture,
+        "config": {"Env": ["PATH=/bin"], "Cmd": ["sleep", "3600"]},
+        "rootfs": {"type": "layers", "diff_ids": [format!("sha256:{digest}")]},
+    });
     world.write("image/config.json", config.to_string());
     world.write(
         "image/manifest.json",
@@ -271,7 +292,10 @@ impl<'a> Stock<'a> {
             "marline install --image marline:dev --api-server {} {flags} | kubectl apply -f -",
             self.control.url
         ));
-        self.sh("kubectl -n kube-system rollout status daemonset/marline --timeout 120s && kubectl wait --for condition=Ready nodes --all --timeout 120s");
+        self.sh(
+            "kubectl -n kube-system rollout status daemonset/marline --timeout 120s && kubectl \
+             wait --for condition=Ready nodes --all --timeout 120s",
+        );
     }
 
     /// Waits until the pod runs, and returns its network and its server's address.
@@ -296,7 +320,13 @@ impl<'a> Stock<'a> {
 /// A pod that answers as `traffic::serve` does over TCP, and ends at once on SIGTERM.
 pub fn server_spec() -> Value {
     let script = format!("trap exit TERM; greet {POD_PORT} $HOSTNAME & wait");
-    let container = json!({"name": "main", "image": IMAGE, "command": ["sh", "-c", script], "resources": {"requests": {"cpu": "100m"}}, "readinessProbe": {"tcpSocket": {"port": POD_PORT}, "periodSeconds": 1}});
+    let container = json!({
+        "name": "main",
+        "image": IMAGE,
+        "command": ["sh", "-c", script],
+        "resources": {"requests": {"cpu": "100m"}},
+        "readinessProbe": {"tcpSocket": {"port": POD_PORT}, "periodSeconds": 1},
+    });
     json!({"containers": [container], "terminationGracePeriodSeconds": 10})
 }
 
@@ -304,6 +334,10 @@ pub fn deployment(name: &str, replicas: u32, pod_spec: Value) -> Value {
     objects::object(
         "Deployment",
         name,
-        json!({"replicas": replicas, "selector": {"matchLabels": {"app": name}}, "template": {"metadata": {"labels": {"app": name}}, "spec": pod_spec}}),
+        json!({
+            "replicas": replicas,
+            "selector": {"matchLabels": {"app": name}},
+            "template": {"metadata": {"labels": {"app": name}}, "spec": pod_spec},
+        }),
     )
 }

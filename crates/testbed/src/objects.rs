@@ -27,7 +27,16 @@ pub fn object(kind: &str, name: &str, spec: Value) -> Value {
 /// Unless `spec` has ports, port 80 leads to `POD_PORT` over TCP and UDP.
 pub fn service(name: &str, mut spec: Value) -> Value {
     if spec["ports"].is_null() {
-        spec["ports"] = ["TCP", "UDP"].map(|protocol| json!({"name": protocol.to_lowercase(), "protocol": protocol, "port": 80, "targetPort": POD_PORT})).into();
+        spec["ports"] = ["TCP", "UDP"]
+            .map(|protocol| {
+                json!({
+                    "name": protocol.to_lowercase(),
+                    "protocol": protocol,
+                    "port": 80,
+                    "targetPort": POD_PORT,
+                })
+            })
+            .into();
     }
     object("Service", name, spec)
 }
@@ -48,7 +57,15 @@ pub fn slice(service: &str, endpoints: &[Value]) -> Value {
     );
     slice["metadata"]["labels"] = json!({"kubernetes.io/service-name": service.rsplit('/').next()});
     slice["addressType"] = if v6 { "IPv6" } else { "IPv4" }.into();
-    slice["ports"] = ["TCP", "UDP"].map(|protocol| json!({"name": protocol.to_lowercase(), "protocol": protocol, "port": POD_PORT})).into();
+    slice["ports"] = ["TCP", "UDP"]
+        .map(|protocol| {
+            json!({
+                "name": protocol.to_lowercase(),
+                "protocol": protocol,
+                "port": POD_PORT,
+            })
+        })
+        .into();
     slice["endpoints"] = endpoints.into();
     slice
 }
@@ -61,7 +78,11 @@ pub fn labels(text: &str) -> Value {
 }
 
 pub fn pod(name: &str, node: &str, label_list: &str) -> Value {
-    let container = json!({"name": "main", "image": "none", "ports": [{"name": "web", "containerPort": POD_PORT}]});
+    let container = json!({
+        "name": "main",
+        "image": "none",
+        "ports": [{"name": "web", "containerPort": POD_PORT}],
+    });
     let mut pod = object(
         "Pod",
         name,
@@ -76,7 +97,14 @@ pub fn running(addresses: &[IpAddr]) -> Value {
         .iter()
         .map(|address| json!({"ip": address}))
         .collect();
-    json!({"status": {"phase": "Running", "podIP": addresses[0], "podIPs": all, "conditions": [{"type": "Ready", "status": "True"}]}})
+    json!({
+        "status": {
+            "phase": "Running",
+            "podIP": addresses[0],
+            "podIPs": all,
+            "conditions": [{"type": "Ready", "status": "True"}],
+        },
+    })
 }
 
 #[track_caller]

@@ -268,7 +268,15 @@ fn counter(
     unit: &'static str,
 ) -> impl Fn() -> u64 + use<> {
     let table = format!("inet count{}", fastrand::u32(..));
-    world.shell(host, &format!("nft 'add table {table} {{ chain c {{ type filter hook {hook} priority -400; {rule} counter; }}; }}'")).ok();
+    world
+        .shell(
+            host,
+            &format!(
+                "nft 'add table {table} {{ chain c {{ type filter hook {hook} priority -400; \
+                 {rule} counter; }}; }}'"
+            ),
+        )
+        .ok();
     let host = host.clone();
     move || {
         host.command("nft")

@@ -21,7 +21,8 @@ use super::{read_framed, write_framed};
 use crate::config::Upstream;
 use crate::health::Status;
 
-/// For each domain, so that one dead upstream does not starve the rest. Each takes a socket for each server.
+/// For each domain, so that one dead upstream does not starve the rest. Each takes a socket for
+/// each server.
 const MAX_IN_FLIGHT: usize = 256;
 /// For all upstreams together, so that a pod hears of a failure before its own timer runs out.
 const PATIENCE: Duration = Duration::from_millis(1800);
@@ -243,7 +244,8 @@ impl Forwarder {
             inner.looping.remove(&server);
             inner.probes.insert(server, (Instant::now(), name.clone()));
         }
-        let fix = "Check that it is up, that it does not forward to the cluster's DNS, or name another with --dns-upstream.";
+        let fix = "Check that it is up, that it does not forward to the cluster's DNS, or name \
+                   another with --dns-upstream.";
         self.report(
             server,
             silent.then(|| {

@@ -27,7 +27,8 @@ impl Repeats {
         Some(reply)
     }
 
-    /// Call it after a `get` that found nothing. Several answers are shuffled each time, and so not kept.
+    /// Call it after a `get` that found nothing. Several answers are shuffled each time, and so not
+    /// kept.
     pub fn keep(&mut self, query: &[u8], reply: &[u8]) {
         let has_one_order = matches!(reply.get(6..8), Some([0, 0 | 1]));
         if let Some(rest) = query

@@ -56,7 +56,10 @@ pub async fn create_default_pools(agent: &Agent, pods: &PodsConfig) -> Result<()
     })?;
     for range in missing {
         let name = DEFAULT_POOLS[usize::from(range.addr().is_ipv6())];
-        let pool = json!({"metadata": {"name": name}, "spec": {"cidr": range, "blockSize": default_block_size(range), "natOutgoing": true}});
+        let pool = json!({
+            "metadata": {"name": name},
+            "spec": {"cidr": range, "blockSize": default_block_size(range), "natOutgoing": true},
+        });
         match agent.client.create::<AddressPool>(pool).await {
             Err(error) if error.code() != Some(409) => return Err(error.into()),
             _ => {
@@ -79,7 +82,10 @@ async fn create(
     loan: Option<Loan>,
 ) -> Result<(), Failure> {
     let uid = agent.with(|state| state.nodes.get(agent.name()).map(|node| node.uid.clone()));
-    let block = json!({"metadata": {"name": block_name(range)}, "spec": {"cidr": range, "pool": pool, "node": agent.name(), "nodeUID": uid, "loan": loan}});
+    let block = json!({
+        "metadata": {"name": block_name(range)},
+        "spec": {"cidr": range, "pool": pool, "node": agent.name(), "nodeUID": uid, "loan": loan},
+    });
     if let Some(error) = agent
         .client
         .create::<AddressBlock>(block)

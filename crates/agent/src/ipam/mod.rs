@@ -23,8 +23,8 @@ pub use upkeep::keep_up;
 use crate::protocol::{Attached, Failure};
 use crate::{Agent, State, node};
 
-/// Each step is a claim that another node won, or a lender with nothing to lend. Lenders are drawn by
-/// lot, so the runtime's next try asks others.
+/// Each step is a claim that another node won, or a lender with nothing to lend. Lenders are drawn
+/// by lot, so the runtime's next try asks others.
 const MAX_STEPS: usize = 32;
 const LOOKUP_TIME: Duration = Duration::from_secs(5);
 
@@ -122,7 +122,8 @@ async fn look_up(agent: &Agent, lease: &mut Lease) -> Result<AllWishes, Failure>
         lease.labels = pod.labels.clone();
     } else if !lease.standalone && agent.state().policy.has_policies_in(name.namespace()) {
         return Err(Failure::transient(format!(
-            "the API has no Pod {name} of this UID, and without its labels NetworkPolicy cannot be applied"
+            "the API has no Pod {name} of this UID, and without its labels NetworkPolicy cannot \
+             be applied"
         )));
     }
     Ok([
@@ -247,7 +248,8 @@ async fn find_addresses(
     Err(exhausted(
         agent,
         format!(
-            "no address is free in pool {}, as far as {} of its blocks on other nodes show; add an AddressPool",
+            "no address is free in pool {}, as far as {} of its blocks on other nodes show; add \
+             an AddressPool",
             join(&drained, " or "),
             passed.len()
         ),

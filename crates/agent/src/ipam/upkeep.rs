@@ -85,9 +85,10 @@ fn answer(agent: &Agent, state: &State, request: &Block) -> Option<Value> {
         return Some(json!({"loan": Loan::Granted}));
     }
     let pool = state.pools.iter().find(|pool| pool.cidr.contains(&address));
-    Some(
-        json!({"loan": Loan::Refused, "offer": supply(agent, state, |supply| supply.free_within(pool?, pool?.block_of(address)))?}),
-    )
+    Some(json!({
+        "loan": Loan::Refused,
+        "offer": supply(agent, state, |supply| supply.free_within(pool?, pool?.block_of(address)))?,
+    }))
 }
 
 async fn adopt_and_lend(agent: &Agent) -> Result<(), ApiError> {

@@ -33,7 +33,11 @@ pub fn ensure_builtin(registry: &mut Registry) -> Result<(), Refusal> {
         NAME,
         json!({"metadata": {"name": NAME}, "spec": {"cidrs": settings.service_ranges}}),
     )?;
-    let metadata = json!({"namespace": "default", "name": NAME, "labels": {"component": "apiserver", "provider": NAME}});
+    let metadata = json!({
+        "namespace": "default",
+        "name": NAME,
+        "labels": {"component": "apiserver", "provider": NAME},
+    });
     let (host, port) = (settings.advertised.ip(), settings.advertised.port());
     let first = settings
         .service_ranges

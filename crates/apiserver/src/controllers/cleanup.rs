@@ -1,4 +1,5 @@
-//! Deletes what belonged to a deleted namespace or owner, and keeps addresses and ranges while Services use them.
+//! Deletes what belonged to a deleted namespace or owner, and keeps addresses and ranges while
+//! Services use them.
 
 use std::collections::BTreeSet;
 
@@ -140,7 +141,13 @@ fn guard_range(registry: &mut Registry, range: &Object) -> Result<(), Refusal> {
         ("True", "", "The range is ready")
     };
     if old["status"]["conditions"][0]["status"] != status {
-        new["status"]["conditions"] = json!([{"type": "Ready", "status": status, "reason": reason, "message": message, "lastTransitionTime": timestamp(0)}]);
+        new["status"]["conditions"] = json!([{
+            "type": "Ready",
+            "status": status,
+            "reason": reason,
+            "message": message,
+            "lastTransitionTime": timestamp(0),
+        }]);
     }
     registry
         .update(Kind::ServiceCidr, Part::Status, new, &old)

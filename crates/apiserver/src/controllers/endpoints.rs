@@ -99,7 +99,12 @@ fn write_endpoints(
         }
     }
     let mut new = old.clone().unwrap_or_else(|| {
-        let mut new = json!({"metadata": {"namespace": service["metadata"]["namespace"], "name": service["metadata"]["name"]}});
+        let mut new = json!({
+            "metadata": {
+                "namespace": service["metadata"]["namespace"],
+                "name": service["metadata"]["name"],
+            },
+        });
         christen(Kind::Endpoints, &mut new);
         new
     });

@@ -43,11 +43,18 @@ pub fn selected(state: &State, service: &Value, selector: &Labels) -> Vec<Member
             .collect();
         let mut endpoint = json!({
             "conditions": {
-                "ready": spec["publishNotReadyAddresses"] == true || facts.ready && !pod.terminating,
+                "ready": spec[
+                    "publishNotReadyAddresses",
+                ] == true || facts.ready && !pod.terminating,
                 "serving": facts.ready,
                 "terminating": pod.terminating,
             },
-            "targetRef": {"kind": "Pod", "namespace": namespace, "name": pod.name(), "uid": facts.uid},
+            "targetRef": {
+                "kind": "Pod",
+                "namespace": namespace,
+                "name": pod.name(),
+                "uid": facts.uid,
+            },
         });
         if !facts.hostname.is_empty() && service["metadata"]["name"] == facts.subdomain {
             endpoint["hostname"] = facts.hostname.as_str().into();

@@ -1,4 +1,5 @@
-//! Kubernetes' protobuf request bodies, which `kubectl create` and Go clients send with no fallback.
+//! Kubernetes' protobuf request bodies, which `kubectl create` and Go clients send with no
+//! fallback.
 
 use serde_json::{Map, Value};
 
@@ -12,7 +13,8 @@ pub enum ProtobufError {
     #[error("the body has more than {MAX_VALUES} values")]
     TooManyValues,
     #[error(
-        "protobuf field {number} of {parent} is one that marline keeps only when it is sent as JSON; in client-go, set ContentType to application/json"
+        "protobuf field {number} of {parent} is one that marline keeps only when it is sent as \
+         JSON; in client-go, set ContentType to application/json"
     )]
     UnknownField { parent: &'static str, number: u64 },
 }

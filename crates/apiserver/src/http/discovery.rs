@@ -39,8 +39,14 @@ fn root_of(resource: &Resource) -> String {
 pub fn document(path: &str) -> Option<Value> {
     match path.strip_prefix('/')? {
         "version" => Some(json!({
-            "major": "1", "minor": "34", "gitVersion": concat!("v1.34.0+marline.", env!("CARGO_PKG_VERSION")),
-            "gitCommit": "", "gitTreeState": "", "buildDate": "", "goVersion": "", "compiler": "rustc",
+            "major": "1",
+            "minor": "34",
+            "gitVersion": concat!("v1.34.0+marline.", env!("CARGO_PKG_VERSION")),
+            "gitCommit": "",
+            "gitTreeState": "",
+            "buildDate": "",
+            "goVersion": "",
+            "compiler": "rustc",
             "platform": format!("linux/{}", std::env::consts::ARCH),
         })),
         "api" => Some(
@@ -48,9 +54,11 @@ pub fn document(path: &str) -> Option<Value> {
         ),
         "apis" => {
             let names: BTreeSet<_> = resources().map(|resource| resource.group()).collect();
-            Some(
-                json!({"kind": "APIGroupList", "apiVersion": "v1", "groups": names.into_iter().filter_map(group).collect::<Vec<_>>()}),
-            )
+            Some(json!({
+                "kind": "APIGroupList",
+                "apiVersion": "v1",
+                "groups": names.into_iter().filter_map(group).collect::<Vec<_>>(),
+            }))
         }
         "openapi/v3" => {
             let entry = |root: String| {
@@ -59,9 +67,10 @@ pub fn document(path: &str) -> Option<Value> {
                     json!({"serverRelativeURL": format!("/openapi/v3/{root}")}),
                 )
             };
-            Some(
-                json!({"paths": resources().map(|resource| entry(root_of(&resource))).collect::<Map<_, _>>()}),
-            )
+            Some(json!({
+                "paths": resources().map(|resource| entry(root_of(&resource))).collect::<Map<_,
+                _>>(),
+            }))
         }
         path if path.matches('/').count() > 4 => None,
         path => match path.strip_prefix("openapi/v3/") {
@@ -74,9 +83,13 @@ pub fn document(path: &str) -> Option<Value> {
 fn group(name: &str) -> Option<Value> {
     let resource = resources().find(|resource| !name.is_empty() && resource.group() == name)?;
     let version = json!({"groupVersion": resource.api_version, "version": resource.version()});
-    Some(
-        json!({"kind": "APIGroup", "apiVersion": "v1", "name": name, "versions": [version], "preferredVersion": version}),
-    )
+    Some(json!({
+        "kind": "APIGroup",
+        "apiVersion": "v1",
+        "name": name,
+        "versions": [version],
+        "preferredVersion": version,
+    }))
 }
 
 fn resource_list(root: &str) -> Option<Value> {
@@ -85,7 +98,15 @@ fn resource_list(root: &str) -> Option<Value> {
     for resource in resources().filter(|resource| root_of(resource) == root) {
         api_version = Some(resource.api_version);
         let kind = Kind::named(resource.kind);
-        let entry = |name: String, singular: String, verbs: &[&str]| json!({"name": name, "singularName": singular, "namespaced": resource.namespaced, "kind": resource.kind, "verbs": verbs});
+        let entry = |name: String, singular: String, verbs: &[&str]| {
+            json!({
+                "name": name,
+                "singularName": singular,
+                "namespaced": resource.namespaced,
+                "kind": resource.kind,
+                "verbs": verbs,
+            })
+        };
         let mut main = entry(
             resource.plural.to_owned(),
             resource.kind.to_lowercase(),
@@ -104,24 +125,44 @@ fn resource_list(root: &str) -> Option<Value> {
             ));
         }
     }
-    Some(
-        json!({"kind": "APIResourceList", "apiVersion": "v1", "groupVersion": api_version?, "resources": entries}),
-    )
+    Some(json!({
+        "kind": "APIResourceList",
+        "apiVersion": "v1",
+        "groupVersion": api_version?,
+        "resources": entries,
+    }))
 }
 
 /// Says no more than that the server validates fields itself, which is all that kubectl needs.
 fn openapi(root: &str) -> Option<Value> {
     let path = |resource: Resource| {
-        let operation = json!({"patch": {
-            "x-kubernetes-group-version-kind": {"group": resource.group(), "version": resource.version(), "kind": resource.kind},
-            "parameters": [{"name": "fieldValidation", "in": "query", "schema": {"type": "string"}}],
-            "responses": {"200": {"description": "OK"}},
-        }});
+        let operation = json!({
+            "patch": {
+                "x-kubernetes-group-version-kind": {
+                    "group": resource.group(),
+                    "version": resource.version(),
+                    "kind": resource.kind,
+                },
+                "parameters": [{
+                    "name": "fieldValidation",
+                    "in": "query",
+                    "schema": {"type": "string"},
+                }],
+                "responses": {"200": {"description": "OK"}},
+            },
+        });
         (format!("/{root}/{}/{{name}}", resource.plural), operation)
     };
     let paths: Map<_, _> = resources()
         .filter(|resource| root_of(resource) == root)
         .map(path)
         .collect();
-    (!paths.is_empty()).then(|| json!({"openapi": "3.0.0", "info": {"title": "marline", "version": "v1.34.0"}, "paths": paths, "components": {"schemas": {}}}))
+    (!paths.is_empty()).then(|| {
+        json!({
+            "openapi": "3.0.0",
+            "info": {"title": "marline", "version": "v1.34.0"},
+            "paths": paths,
+            "components": {"schemas": {}},
+        })
+    })
 }

@@ -78,7 +78,8 @@ impl Call {
             Some("status") if kind.has_status() => Part::Status,
             Some("log" | "exec" | "attach" | "portforward") if kind == Kind::Pod => {
                 return Err(Refusal::not_allowed(
-                    "a Pod here is only a record: its command and its output are in the terminal of its `marline run`",
+                    "a Pod here is only a record: its command and its output are in the terminal \
+                     of its `marline run`",
                 ));
             }
             Some(_) => return Err(no_such_path()),

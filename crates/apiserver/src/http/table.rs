@@ -154,7 +154,13 @@ fn columns_of(kind: Kind) -> &'static [Column] {
 pub fn columns(kind: Kind) -> Value {
     let define = |(heading, _): &Column| {
         let name = heading.trim_end_matches('+');
-        json!({"name": name, "type": "string", "format": if name == "Name" { "name" } else { "" }, "description": "", "priority": i32::from(name != *heading)})
+        json!({
+            "name": name,
+            "type": "string",
+            "format": if name == "Name" {"name"} else {""},
+            "description": "",
+            "priority": i32::from(name != *heading),
+        })
     };
     columns_of(kind).iter().map(define).collect()
 }
@@ -177,15 +183,24 @@ impl Rows {
             .iter()
             .map(|(_, cell)| cell(object))
             .collect();
-        let partial = || json!({"kind": "PartialObjectMetadata", "apiVersion": "meta.k8s.io/v1", "metadata": object["metadata"]});
-        json!({"cells": cells, "object": if self.whole_objects { object.clone() } else { partial() }})
+        let partial = || {
+            json!({
+                "kind": "PartialObjectMetadata",
+                "apiVersion": "meta.k8s.io/v1",
+                "metadata": object["metadata"],
+            })
+        };
+        json!({"cells": cells, "object": if self.whole_objects {object.clone()} else {partial()}})
     }
 }
 
 pub fn of_one(call: &Call, object: &Value) -> Value {
     json!({
-        "kind": "Table", "apiVersion": "meta.k8s.io/v1", "metadata": {"resourceVersion": object["metadata"]["resourceVersion"]},
-        "columnDefinitions": columns(call.kind), "rows": [Rows::new(call).row(object)],
+        "kind": "Table",
+        "apiVersion": "meta.k8s.io/v1",
+        "metadata": {"resourceVersion": object["metadata"]["resourceVersion"]},
+        "columnDefinitions": columns(call.kind),
+        "rows": [Rows::new(call).row(object)],
     })
 }
 

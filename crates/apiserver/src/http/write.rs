@@ -214,7 +214,8 @@ impl Write {
             .is_some_and(|stated| stated != call.namespace)
         {
             return Err(Refusal::bad_request(
-                "the namespace of the provided object does not match the namespace sent on the request",
+                "the namespace of the provided object does not match the namespace sent on the \
+                 request",
             ));
         } else {
             metadata["namespace"] = call.namespace.as_str().into();
@@ -329,7 +330,8 @@ impl Write {
             "Background" | "Foreground" => false,
             other => {
                 return Err(Refusal::unprocessable(format_args!(
-                    "propagationPolicy: Unsupported value: {other:?}: supported values: \"Foreground\", \"Background\", \"Orphan\""
+                    "propagationPolicy: Unsupported value: {other:?}: supported values: \
+                     \"Foreground\", \"Background\", \"Orphan\""
                 )));
             }
         };
@@ -347,10 +349,21 @@ impl Write {
         if !gone || matches!(kind, Kind::Service | Kind::Pod) {
             return Ok((StatusCode::OK, object));
         }
-        let details = json!({"name": self.call.name, "group": kind.resource().group(), "kind": kind.resource().plural, "uid": object["metadata"]["uid"]});
+        let details = json!({
+            "name": self.call.name,
+            "group": kind.resource().group(),
+            "kind": kind.resource().plural,
+            "uid": object["metadata"]["uid"],
+        });
         Ok((
             StatusCode::OK,
-            json!({"kind": "Status", "apiVersion": "v1", "metadata": {}, "status": "Success", "details": details}),
+            json!({
+                "kind": "Status",
+                "apiVersion": "v1",
+                "metadata": {},
+                "status": "Success",
+                "details": details,
+            }),
         ))
     }
 
@@ -371,7 +384,12 @@ impl Write {
         let resource = kind.resource();
         Ok((
             StatusCode::OK,
-            json!({"kind": format!("{}List", resource.kind), "apiVersion": resource.api_version, "metadata": {}, "items": items}),
+            json!({
+                "kind": format!("{}List", resource.kind),
+                "apiVersion": resource.api_version,
+                "metadata": {},
+                "items": items,
+            }),
         ))
     }
 }

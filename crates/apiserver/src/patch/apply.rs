@@ -75,9 +75,13 @@ pub fn apply(
                 .clone()
                 .find(|entry| applier_of(entry) == *applier && entry["fieldsV1"] == fields);
             json!({
-                "manager": manager, "operation": "Apply", "apiVersion": kind.resource().api_version,
+                "manager": manager,
+                "operation": "Apply",
+                "apiVersion": kind.resource().api_version,
                 "time": unchanged.map_or_else(|| timestamp(0), |entry| entry["time"].clone()),
-                "fieldsType": "FieldsV1", "fieldsV1": fields, "subresource": of_status.then_some("status"),
+                "fieldsType": "FieldsV1",
+                "fieldsV1": fields,
+                "subresource": of_status.then_some("status"),
             })
         })
         .collect();

@@ -128,7 +128,8 @@ impl<'a, 'b> Registry<'a, 'b> {
         generate_name(&mut object, |object| {
             self.store.get(kind, &key_of(object)).is_none()
         });
-        // A Node or a Pod is a record of something that runs elsewhere, so it comes with its status.
+        // A Node or a Pod is a record of something that runs elsewhere, so it comes with its
+        // status.
         if kind.has_status() && !matches!(kind, Kind::Node | Kind::Pod) {
             object["status"] = json!({});
         }
@@ -163,7 +164,8 @@ impl<'a, 'b> Registry<'a, 'b> {
         if stated("resourceVersion")
             .is_some_and(|version| old["metadata"]["resourceVersion"] != version)
         {
-            let why = "the object has been modified; please apply your changes to the latest version and try again";
+            let why = "the object has been modified; please apply your changes to the latest \
+                       version and try again";
             return Err(Refusal::conflict(kind, name, why));
         }
         metadata::carry_over(&mut object, old);
@@ -259,7 +261,8 @@ impl<'a, 'b> Registry<'a, 'b> {
             None => Err(Refusal::not_found(Kind::Namespace, namespace)),
             Some(found) if found.terminating => {
                 let why = format!(
-                    "unable to create new content in namespace {namespace} because it is being terminated"
+                    "unable to create new content in namespace {namespace} because it is being \
+                     terminated"
                 );
                 let cause = crate::status::Cause {
                     reason: "NamespaceTerminating",

@@ -46,7 +46,8 @@ pub fn service_name(text: &str) -> Vec<String> {
         text,
         63,
         well_formed,
-        "must be lower case letters, digits and '-', start with a letter, and end with a letter or digit",
+        "must be lower case letters, digits and '-', start with a letter, and end with a letter \
+         or digit",
     )
 }
 
@@ -55,7 +56,8 @@ pub fn dns_subdomain(text: &str) -> Vec<String> {
         text,
         253,
         text.split('.').all(is_label),
-        "must be lower case letters, digits, '-' and '.', with a letter or digit at each end of each part",
+        "must be lower case letters, digits, '-' and '.', with a letter or digit at each end of \
+         each part",
     )
 }
 

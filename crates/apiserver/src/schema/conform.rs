@@ -161,10 +161,15 @@ mod tests {
 
     #[test]
     fn zero_values_go_unless_they_mean_something() {
-        let mut service = json!({"spec": {
-            "clusterIP": "", "selector": {}, "externalIPs": null, "allocateLoadBalancerNodePorts": false,
-            "ports": [{"nodePort": 0, "prot": "TCP"}],
-        }});
+        let mut service = json!({
+            "spec": {
+                "clusterIP": "",
+                "selector": {},
+                "externalIPs": null,
+                "allocateLoadBalancerNodePorts": false,
+                "ports": [{"nodePort": 0, "prot": "TCP"}],
+            },
+        });
         let unknown = conform(Kind::Service.schema(), &mut service).unwrap();
         assert_eq!(unknown, ["spec.ports[0].prot"]);
         assert_eq!(

@@ -34,7 +34,8 @@ pub enum StoreError {
 
 pub struct Disk {
     path: PathBuf,
-    /// redb refuses all work after an I/O error, so it is closed then and opened for the next commit.
+    /// redb refuses all work after an I/O error, so it is closed then and opened for the next
+    /// commit.
     database: Option<Database>,
     /// A commit that reported failure may still have reached the disk. The next one reverses it.
     doubtful: Vec<Change>,

@@ -53,7 +53,8 @@ struct Published {
 }
 
 impl Store {
-    /// `lock` is held until the writer has closed the file, which it does when the store is dropped.
+    /// `lock` is held until the writer has closed the file, which it does when the store is
+    /// dropped.
     pub fn start(disk: Disk, state: State, lock: File) -> io::Result<Store> {
         let published = Arc::new(Published {
             view: RwLock::new(View::new(&state)),

@@ -66,7 +66,8 @@ impl Object {
         Object {
             key: key(metadata["namespace"].text(), metadata["name"].text()).into(),
             revision,
-            // Copied to its exact size; shrinking the buffer in place would leave holes in the heap.
+            // Copied to its exact size; shrinking the buffer in place would leave holes in the
+            // heap.
             json: to_json(value).as_slice().into(),
             labels: Labels::new(&metadata["labels"]),
             owners: metadata["ownerReferences"]

@@ -53,7 +53,8 @@ pub struct State {
     pub node_ports: Taken,
     objects: [Objects; Kind::ALL.len()],
     /// Pods by each label, slices by their Service, Services by the first pair of their selector,
-    /// and all by their owners. The key is hashed to save memory, so whoever looks one up checks what is found.
+    /// and all by their owners. The key is hashed to save memory, so whoever looks one up checks
+    /// what is found.
     by_label: BTreeSet<(u64, Arc<str>)>,
     hasher: RandomState,
     events_by_age: BTreeMap<u64, Arc<str>>,

@@ -93,7 +93,8 @@ impl View {
     }
 
     /// The objects in the selection's namespace as they were at `revision`, from the key after
-    /// `after`. The caller applies the selectors, which can be slow, once it has let go of the view.
+    /// `after`. The caller applies the selectors, which can be slow, once it has let go of the
+    /// view.
     pub fn snapshot(
         &self,
         selection: &Selection,

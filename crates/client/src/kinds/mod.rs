@@ -249,7 +249,11 @@ mod tests {
 
     #[test]
     fn a_source_range_that_is_skipped_opens_nothing() {
-        let spec = json!({"type": "LoadBalancer", "clusterIPs": ["10.96.0.2"], "loadBalancerSourceRanges": ["nonsense", "fd00::/8"]});
+        let spec = json!({
+            "type": "LoadBalancer",
+            "clusterIPs": ["10.96.0.2"],
+            "loadBalancerSourceRanges": ["nonsense", "fd00::/8"],
+        });
         let service = decode::<Service>(json!({"spec": spec}));
         assert_eq!(
             service.slim.unwrap().exposure.unwrap().source_ranges,

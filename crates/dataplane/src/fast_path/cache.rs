@@ -1,7 +1,7 @@
 //! What both programs begin with: from a packet to its flow, and to that flow's slot in the cache.
 //!
-//! `R6` is the packet's `__sk_buff` throughout, and `R7` this CPU's cache. After `find_slot`, `R8` is
-//! the length that each of the packet's segments has on the wire, and `R9` is the slot.
+//! `R6` is the packet's `__sk_buff` throughout, and `R7` this CPU's cache. After `find_slot`, `R8`
+//! is the length that each of the packet's segments has on the wire, and `R9` is the slot.
 
 use marline_netlink::bpf::Operation::{Add, And, Multiply, Or, ShiftRight, Subtract, Xor};
 use marline_netlink::bpf::Register::{Frame, R0, R1, R2, R3, R6, R7, R8, R9};

@@ -112,7 +112,8 @@ fn run(
 enum State {
     With,
     Without,
-    /// The kernel refused a change, so it may have either program. It gets them anew only when the plan changes.
+    /// The kernel refused a change, so it may have either program. It gets them anew only when the
+    /// plan changes.
     Refused,
 }
 

@@ -28,7 +28,8 @@ const SETTINGS: [&str; 2] = [
 
 const TRACKING_RESUMES: &str = "net/netfilter/nf_conntrack_tcp_loose";
 
-/// A priority that no qdisc is likely to know, for packets whose way says nothing about their flow's.
+/// A priority that no qdisc is likely to know, for packets whose way says nothing about their
+/// flow's.
 pub const NO_EXAMPLE: u32 = 0x6d6c_0000;
 
 #[derive(Clone, Default)]
@@ -120,7 +121,8 @@ impl FastPath {
 fn prepare_tracking() -> Result<(), String> {
     if sysctl::get(TRACKING_RESUMES).as_deref() == Some("0") {
         return Err(format!(
-            "with {TRACKING_RESUMES} at 0, a connection that the kernel has forgotten would be invalid"
+            "with {TRACKING_RESUMES} at 0, a connection that the kernel has forgotten would be \
+             invalid"
         ));
     }
     let mut each = SETTINGS.into_iter();

@@ -1,5 +1,5 @@
-//! The two programs. They decide nothing: one sees what the kernel did with a flow's packet, and the
-//! other does the same with the flow's next packets, until the period ends.
+//! The two programs. They decide nothing: one sees what the kernel did with a flow's packet, and
+//! the other does the same with the flow's next packets, until the period ends.
 
 use std::time::Duration;
 
@@ -23,7 +23,8 @@ pub const NAMES: [(&str, Side); 2] = [
 
 /// How long a flow can outlast a change to a route, a neighbour or anyone's firewall.
 const PERIOD: Duration = Duration::from_millis(100);
-/// So much of each period's traffic takes the ordinary way, which most connections thus never leave.
+/// So much of each period's traffic takes the ordinary way, which most connections thus never
+/// leave.
 const BUSY_BYTES: i32 = 512 << 10;
 
 const MACS_LEN: i16 = 12;

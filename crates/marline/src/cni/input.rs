@@ -143,11 +143,20 @@ impl Config {
             .flatten();
         mappings
             .map(|mapping| match parse(mapping) {
-                None => Err(Failure::new(code::BAD_CONFIG, format!("the port mapping {mapping} is malformed"))),
-                Some(port) if port.address.is_some_and(|address| address.is_loopback()) => Err(Failure::new(
+                None => Err(Failure::new(
                     code::BAD_CONFIG,
-                    format!("host port {} cannot be on a loopback address, which needs route_localnet; leave hostIP out, or name one of the node's", port.port),
+                    format!("the port mapping {mapping} is malformed"),
                 )),
+                Some(port) if port.address.is_some_and(|address| address.is_loopback()) => {
+                    Err(Failure::new(
+                        code::BAD_CONFIG,
+                        format!(
+                            "host port {} cannot be on a loopback address, which needs \
+                             route_localnet; leave hostIP out, or name one of the node's",
+                            port.port
+                        ),
+                    ))
+                }
                 Some(port) => Ok(port),
             })
             .collect()

@@ -111,7 +111,10 @@ impl<'a> Outcome<'a> {
     }
 
     fn interface(&mut self, link: &Link, mtu: u32, sandbox: Option<&str>) -> usize {
-        let mut interface = json!({"name": link.name, "mac": link.mac.unwrap_or_default().map(|byte| format!("{byte:02x}")).join(":")});
+        let mut interface = json!({
+            "name": link.name,
+            "mac": link.mac.unwrap_or_default().map(|byte| format!("{byte:02x}")).join(":"),
+        });
         if let Some(sandbox) = sandbox {
             interface["sandbox"] = sandbox.into();
         }

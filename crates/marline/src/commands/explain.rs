@@ -18,7 +18,8 @@ const SHORT_LIST: usize = 25;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// ADDRESS, ADDRESS:PORT[/udp], svc/NAME[:PORT], pod/NAME[:PORT], node[/NAME], or a DNS name [default: the whole cluster]
+    /// ADDRESS, ADDRESS:PORT[/udp], svc/NAME[:PORT], pod/NAME[:PORT], node[/NAME], or a DNS name
+    /// [default: the whole cluster]
     #[arg(value_parser = target)]
     target: Option<Target>,
     /// The client: pod/NAME, node/NAME or an address [default: this node]

@@ -69,7 +69,13 @@ fn from_calico(flags: &Flags, pods: &PodsConfig) -> impl Iterator<Item = String>
 }
 
 fn rights(flags: &Flags) -> Value {
-    let rule = |group: &str, resources: &[&str], verbs: &[&str]| json!({"apiGroups": [group], "resources": resources, "verbs": verbs});
+    let rule = |group: &str, resources: &[&str], verbs: &[&str]| {
+        json!({
+            "apiGroups": [group],
+            "resources": resources,
+            "verbs": verbs,
+        })
+    };
     let mut rules = vec![
         rule(
             "",
@@ -138,7 +144,13 @@ fn daemon_set(args: &Args, arguments: Vec<String>, state_dir: &Path) -> Value {
         } else {
             health.ip().to_string()
         };
-        let probe = |path: &str, period: u32| json!({"httpGet": {"host": host, "port": health.port(), "path": path}, "periodSeconds": period, "failureThreshold": 6});
+        let probe = |path: &str, period: u32| {
+            json!({
+                "httpGet": {"host": host, "port": health.port(), "path": path},
+                "periodSeconds": period,
+                "failureThreshold": 6,
+            })
+        };
         (container["livenessProbe"], container["readinessProbe"]) =
             (probe("/livez", 10), probe("/readyz", 2));
     }
@@ -151,7 +163,10 @@ fn daemon_set(args: &Args, arguments: Vec<String>, state_dir: &Path) -> Value {
             "hostNetwork": true, "hostPID": true, "dnsPolicy": "Default",
             "nodeSelector": {"kubernetes.io/os": "linux"}, "tolerations": [{"operator": "Exists"}],
             "containers": [container],
-            "volumes": folders.map(|(name, path)| json!({"name": name, "hostPath": {"path": path, "type": "DirectoryOrCreate"}})),
+            "volumes": folders.map(|(name, path)| json!({
+                "name": name,
+                "hostPath": {"path": path, "type": "DirectoryOrCreate"},
+            })),
         }}},
     })
 }
@@ -178,7 +193,8 @@ pub fn run(args: Args, matches: &ArgMatches) -> anyhow::Result<ExitCode> {
     if args.flags.api_server.is_none() {
         ensure!(
             !matches!(url.host(), Some("localhost" | "127.0.0.1" | "[::1]")),
-            "the kubeconfig reaches the API at {server}, which nodes cannot; name its real address with --api-server"
+            "the kubeconfig reaches the API at {server}, which nodes cannot; name its real \
+             address with --api-server"
         );
     }
     let arguments = [
@@ -197,10 +213,21 @@ pub fn run(args: Args, matches: &ArgMatches) -> anyhow::Result<ExitCode> {
     };
     const RBAC: &str = "rbac.authorization.k8s.io";
     let objects = [
-        json!({"apiVersion": "v1", "kind": "ServiceAccount", "metadata": {"name": NAME, "namespace": NAMESPACE}}),
-        json!({"apiVersion": format!("{RBAC}/v1"), "kind": "ClusterRole", "metadata": {"name": NAME}, "rules": rights(&args.flags)}),
         json!({
-            "apiVersion": format!("{RBAC}/v1"), "kind": "ClusterRoleBinding", "metadata": {"name": NAME},
+            "apiVersion": "v1",
+            "kind": "ServiceAccount",
+            "metadata": {"name": NAME, "namespace": NAMESPACE},
+        }),
+        json!({
+            "apiVersion": format!("{RBAC}/v1"),
+            "kind": "ClusterRole",
+            "metadata": {"name": NAME},
+            "rules": rights(&args.flags),
+        }),
+        json!({
+            "apiVersion": format!("{RBAC}/v1"),
+            "kind": "ClusterRoleBinding",
+            "metadata": {"name": NAME},
             "roleRef": {"apiGroup": RBAC, "kind": "ClusterRole", "name": NAME},
             "subjects": [{"kind": "ServiceAccount", "name": NAME, "namespace": NAMESPACE}],
         }),

@@ -140,7 +140,8 @@ fn write_settings(layout: &Layout) -> anyhow::Result<()> {
     )?)
 }
 
-/// Starts a daemon of marline's, with its log in `folder`. Ctrl-C in the lab's shell does not reach it.
+/// Starts a daemon of marline's, with its log in `folder`. Ctrl-C in the lab's shell does not reach
+/// it.
 pub fn start_daemon(mut command: Command, folder: &Path) -> anyhow::Result<Child> {
     fs::create_dir_all(folder)?;
     Ok(command

@@ -88,7 +88,8 @@ fn settle_range(
             .any(|other| other.addr().is_ipv4() == range.addr().is_ipv4());
         ensure!(
             is_new_family,
-            "{flag} {range} differs from the stored {}; leave the flag out, or start afresh with `marline reset`",
+            "{flag} {range} differs from the stored {}; leave the flag out, or start afresh with \
+             `marline reset`",
             join(&stored, ",")
         );
         ranges.push(*range);
@@ -99,7 +100,8 @@ fn settle_range(
         })?;
         if free != default {
             tracing::warn!(
-                "the default {flag}, {default}, overlaps a network in use here; using {free} from now on"
+                "the default {flag}, {default}, overlaps a network in use here; using {free} from \
+                 now on"
             );
         }
         ranges.push(free);

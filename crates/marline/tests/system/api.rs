@@ -9,9 +9,15 @@ use serde_json::{Value, json};
 
 tests! {
     "" => [
-        slices_are_split_hinted_and_follow_their_pods, a_service_cidr_grows_the_range_and_stays_while_used, a_namespace_waits_for_its_finalizers,
-        watches_resume_bookmark_and_expire, pages_show_one_moment, a_slow_watcher_is_dropped,
-        dependents_go_with_their_last_owner, applying_a_status_leaves_the_rest_alone, a_version_from_the_future_is_refused,
+        slices_are_split_hinted_and_follow_their_pods,
+        a_service_cidr_grows_the_range_and_stays_while_used,
+        a_namespace_waits_for_its_finalizers,
+        watches_resume_bookmark_and_expire,
+        pages_show_one_moment,
+        a_slow_watcher_is_dropped,
+        dependents_go_with_their_last_owner,
+        applying_a_status_leaves_the_rest_alone,
+        a_version_from_the_future_is_refused,
         every_node_port_is_given_out_before_the_range_is_full,
     ],
 }
@@ -39,7 +45,14 @@ fn slices_are_split_hinted_and_follow_their_pods(world: &World) {
     let mut node = object("Node", "a", json!({}));
     node["metadata"]["labels"] = json!({"topology.kubernetes.io/zone": "north"});
     api.create(&node);
-    api.create(&service("web", json!({"selector": {"app": "web"}, "trafficDistribution": "PreferSameNode", "ports": [{"port": 80, "targetPort": "web"}]})));
+    api.create(&service(
+        "web",
+        json!({
+            "selector": {"app": "web"},
+            "trafficDistribution": "PreferSameNode",
+            "ports": [{"port": 80, "targetPort": "web"}],
+        }),
+    ));
     for number in 0..250 {
         let mut pod = objects::pod(&format!("p{number}"), "a", "app=web");
         pod["status"] =

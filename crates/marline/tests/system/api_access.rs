@@ -20,22 +20,26 @@ fn a_rotated_service_account_token_is_picked_up(world: &World) {
     let control = ControlPlane::start(world, &world.host("cp", 10), PRIVATE.v4(10), false, "");
     let sh = |line: &str| control.shell(world, line).ok();
     sh(
-        "marline install | kubectl apply -f - && kubectl wait --for condition=Established crd --all",
+        "marline install | kubectl apply -f - && kubectl wait --for condition=Established crd \
+         --all",
     );
     control.api.create(&object("Node", "n1", json!({})));
     // A token holds for as long as the Secret that it is bound to.
     let folder = "/var/run/secrets/kubernetes.io/serviceaccount";
     let issue = |secret: &str| {
         sh(&format!(
-            "mkdir -p {folder}; cp cp-control/ca.crt {folder}; echo kube-system > {folder}/namespace
+            "mkdir -p {folder}; cp cp-control/ca.crt {folder}; echo kube-system > \
+             {folder}/namespace
              kubectl -n kube-system create secret generic {secret} >&2
-             kubectl -n kube-system create token marline --bound-object-kind Secret --bound-object-name {secret} > {folder}/next
+             kubectl -n kube-system create token marline --bound-object-kind Secret \
+             --bound-object-name {secret} > {folder}/next
              mv {folder}/next {folder}/token; cat {folder}/token"
         ))
     };
     let mut with_first = marline_testbed::api::Api::new(&control.host, &control.api.kubeconfig);
     with_first.token = issue("first");
-    let line = "KUBERNETES_SERVICE_HOST=10.68.48.10 KUBERNETES_SERVICE_PORT=6443 exec marline agent --cni-bin-dir cni --cni-conf-dir cni";
+    let line = "KUBERNETES_SERVICE_HOST=10.68.48.10 KUBERNETES_SERVICE_PORT=6443 exec marline \
+                agent --cni-bin-dir cni --cni-conf-dir cni";
     let _agent = world.start("agent", world.shell(&world.host("n1", 11), line));
     let is_published = || {
         control.api.get("Node", "n1")["metadata"]["annotations"]["marline.dev/addresses"]

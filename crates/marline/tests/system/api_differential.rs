@@ -9,7 +9,10 @@ use marline_testbed::{PRIVATE, World};
 use serde_json::{Value, json};
 
 tests! {
-    "kube-apiserver etcd" => [a_single_stack_api_answers_as_kube_apiserver_does, a_dual_stack_api_answers_as_kube_apiserver_does],
+    "kube-apiserver etcd" => [
+        a_single_stack_api_answers_as_kube_apiserver_does,
+        a_dual_stack_api_answers_as_kube_apiserver_does,
+    ],
     "" => [a_node_port_left_on_an_external_name_is_checked_when_it_counts_again],
 }
 
@@ -55,7 +58,11 @@ impl Side<'_> {
                 .into_iter()
                 .flatten()
                 .map(|cause| format!("{} {}", cause["field"], cause["reason"]));
-            return json!({"code": code, "reason": answer["reason"], "causes": causes.collect::<BTreeSet<_>>()});
+            return json!({
+                "code": code,
+                "reason": answer["reason"],
+                "causes": causes.collect::<BTreeSet<_>>(),
+            });
         }
         let known = self
             .assigned
@@ -97,7 +104,13 @@ impl Side<'_> {
             .remove("metadata")
             .unwrap_or_default();
         answer.as_object_mut().unwrap().remove("details");
-        json!({"code": code, "object": answer, "deleted": metadata["deletionTimestamp"].is_string(), "finalizers": metadata["finalizers"], "labels": metadata["labels"]})
+        json!({
+            "code": code,
+            "object": answer,
+            "deleted": metadata["deletionTimestamp"].is_string(),
+            "finalizers": metadata["finalizers"],
+            "labels": metadata["labels"],
+        })
     }
 }
 
@@ -171,18 +184,38 @@ fn table(pair: &mut Pair) {
         json!({"type": "NodePort", "ports": [{"port": 81, "nodePort": 30050, "protocol": "UDP"}]}),
         json!({"type": "NodePort", "ports": [{"port": 80, "nodePort": 80}]}),
         json!({"ports": [{"port": 80, "nodePort": 30051}]}),
-        json!({"type": "NodePort", "ports": [{"name": "a", "port": 53}, {"name": "b", "port": 53, "protocol": "UDP"}]}),
+        json!({
+            "type": "NodePort",
+            "ports": [{"name": "a", "port": 53}, {"name": "b", "port": 53, "protocol": "UDP"}],
+        }),
         json!({"ports": [{"port": 80}, {"port": 80}]}),
-        json!({"ports": [{"name": "A", "port": 0, "protocol": "x", "targetPort": "1", "appProtocol": "-"}]}),
+        json!({
+            "ports": [{
+                "name": "A",
+                "port": 0,
+                "protocol": "x",
+                "targetPort": "1",
+                "appProtocol": "-",
+            }],
+        }),
         json!({"type": "ExternalName"}),
         json!({"type": "ExternalName", "externalName": "a.example."}),
         json!({"type": "ExternalName", "externalName": "a_b", "clusterIP": "10.96.0.55"}),
         json!({"type": "Other", "ports": one}),
         json!({"ports": one, "selector": {"a b": "c d"}}),
         json!({"ports": one, "externalIPs": ["127.0.0.1", "x", "198.51.100.1"]}),
-        json!({"ports": one, "sessionAffinity": "ClientIP", "sessionAffinityConfig": {"clientIP": {"timeoutSeconds": 0}}}),
+        json!({
+            "ports": one,
+            "sessionAffinity": "ClientIP",
+            "sessionAffinityConfig": {"clientIP": {"timeoutSeconds": 0}},
+        }),
         json!({"ports": one, "trafficDistribution": "Near"}),
-        json!({"ports": one, "type": "LoadBalancer", "externalTrafficPolicy": "Local", "healthCheckNodePort": 30050}),
+        json!({
+            "ports": one,
+            "type": "LoadBalancer",
+            "externalTrafficPolicy": "Local",
+            "healthCheckNodePort": 30050,
+        }),
         json!({"ports": one, "loadBalancerSourceRanges": ["x"]}),
         json!({"ports": one, "ipFamilyPolicy": "RequireDualStack"}),
         json!({"ports": one, "ipFamilies": ["IPv4", "IPv4", "IPv5"]}),
@@ -205,7 +238,15 @@ fn table(pair: &mut Pair) {
         json!({"name": "a", "resourceVersion": "1"}),
         json!({"name": "a", "finalizers": ["plain"]}),
     ] {
-        pair.create(&json!({"kind": "Service", "apiVersion": "v1", "metadata": metadata, "spec": {"ports": one, "clusterIP": "None"}}), "");
+        pair.create(
+            &json!({
+                "kind": "Service",
+                "apiVersion": "v1",
+                "metadata": metadata,
+                "spec": {"ports": one, "clusterIP": "None"},
+            }),
+            "",
+        );
     }
     pair.compare(
         "POST",
@@ -258,7 +299,9 @@ fn table(pair: &mut Pair) {
         json!({}),
         json!({"egress": [{"ports": [{"port": "dns"}]}]}),
         json!({"ingress": [{"from": [{}], "ports": [{"port": 2, "endPort": 1}]}]}),
-        json!({"ingress": [{"from": [{"ipBlock": {"cidr": "10.0.0.0/8", "except": ["11.0.0.0/9"]}}]}]}),
+        json!({
+            "ingress": [{"from": [{"ipBlock": {"cidr": "10.0.0.0/8", "except": ["11.0.0.0/9"]}}]}],
+        }),
         json!({"podSelector": {"matchExpressions": [{"key": "a", "operator": "In"}]}}),
     ];
     policies.into_iter().enumerate().for_each(|(number, spec)| {
@@ -268,7 +311,14 @@ fn table(pair: &mut Pair) {
 
 fn random_spec(random: &mut fastrand::Rng, whole: bool) -> Value {
     let mut spec = json!({});
-    let port = |random: &mut fastrand::Rng, name: &str| json!({"name": name, "port": random.u8(80..82), "protocol": random.choice(["TCP", "UDP"]), "nodePort": random.choice([0, 0, 0, 0, 30001, 30002, 30003])});
+    let port = |random: &mut fastrand::Rng, name: &str| {
+        json!({
+            "name": name,
+            "port": random.u8(80..82),
+            "protocol": random.choice(["TCP", "UDP"]),
+            "nodePort": random.choice([0, 0, 0, 0, 30001, 30002, 30003]),
+        })
+    };
     let ports = json!([
         [port(random, "a")],
         [port(random, "b")],
@@ -334,7 +384,11 @@ fn random_spec(random: &mut fastrand::Rng, whole: bool) -> Value {
 /// unchecked when the type changes. marline does not, on purpose, so sequences go on without them.
 fn clear_leftovers(pair: &mut Pair, name: &str) -> bool {
     let stored = pair.sides[0].api.get("Service", name);
-    let spec = json!({"type": "ExternalName", "externalName": "a.example", "ports": [{"name": "a", "port": 80}]});
+    let spec = json!({
+        "type": "ExternalName",
+        "externalName": "a.example",
+        "ports": [{"name": "a", "port": 80}],
+    });
     stored["spec"]["type"] != "ExternalName"
         || pair.compare(
             "PUT",
@@ -347,7 +401,11 @@ fn clear_leftovers(pair: &mut Pair, name: &str) -> bool {
 fn a_node_port_left_on_an_external_name_is_checked_when_it_counts_again(world: &World) {
     let (_daemon, api) = crate::api::start(world, "ours", 11, "");
     for (name, kind) in [("idle", "ExternalName"), ("owner", "NodePort")] {
-        let spec = json!({"type": kind, "externalName": "a.example", "ports": [{"port": 80, "nodePort": 30001}]});
+        let spec = json!({
+            "type": kind,
+            "externalName": "a.example",
+            "ports": [{"port": 80, "nodePort": 30001}],
+        });
         api.create(&object("Service", name, spec));
     }
     let change = json!({"spec": {"type": "NodePort"}});

@@ -15,9 +15,16 @@ use crate::services::DUAL_STACK;
 
 tests! {
     "" => [
-        each_version_gets_its_form_of_result, bad_input_gets_the_specifications_codes, check_notices_damage, del_needs_no_namespace,
-        a_second_add_fails_and_harms_nothing, without_the_agent_del_succeeds_and_add_asks_to_wait, gc_removes_only_what_is_not_listed,
-        a_host_port_answers_on_the_public_network, a_burst_of_pods_gets_distinct_addresses, the_files_are_installed_and_loopback_works,
+        each_version_gets_its_form_of_result,
+        bad_input_gets_the_specifications_codes,
+        check_notices_damage,
+        del_needs_no_namespace,
+        a_second_add_fails_and_harms_nothing,
+        without_the_agent_del_succeeds_and_add_asks_to_wait,
+        gc_removes_only_what_is_not_listed,
+        a_host_port_answers_on_the_public_network,
+        a_burst_of_pods_gets_distinct_addresses,
+        the_files_are_installed_and_loopback_works,
     ],
     "/usr/lib/cni/tuning" => [a_reference_plugin_chains_after_marline],
 }
@@ -106,7 +113,15 @@ fn bad_input_gets_the_specifications_codes(world: &World) {
             "ADD",
             with(
                 &cluster,
-                json!({"runtimeConfig": {"portMappings": [{"hostPort": 1, "containerPort": 1, "hostIP": "127.0.0.1"}]}}),
+                json!({
+                    "runtimeConfig": {
+                        "portMappings": [{
+                            "hostPort": 1,
+                            "containerPort": 1,
+                            "hostIP": "127.0.0.1",
+                        }],
+                    },
+                }),
             ),
             &[],
             7,
@@ -146,7 +161,11 @@ fn bad_input_gets_the_specifications_codes(world: &World) {
     for _ in 0..200 {
         let mut config = with(
             &cluster,
-            json!({"prevResult": {"ips": [{"address": "10.0.0.1/32"}], "interfaces": []}, "cni.dev/valid-attachments": [{"containerID": "a", "ifname": "eth0"}], "runtimeConfig": {"portMappings": [{"hostPort": 1, "containerPort": 1}]}}),
+            json!({
+                "prevResult": {"ips": [{"address": "10.0.0.1/32"}], "interfaces": []},
+                "cni.dev/valid-attachments": [{"containerID": "a", "ifname": "eth0"}],
+                "runtimeConfig": {"portMappings": [{"hostPort": 1, "containerPort": 1}]},
+            }),
         );
         crate::limits::mangle(&mut random, &mut config);
         if config["stateDir"].is_null() {
@@ -276,7 +295,14 @@ fn a_second_add_fails_and_harms_nothing(world: &World) {
     let other = sandbox("b");
     world.write("config", cluster.cni_config(0).to_string());
     for micros in (1..30).map(|step| step * 700) {
-        cluster.sh(0, &format!("CNI_COMMAND=ADD CNI_CONTAINERID=b CNI_IFNAME=eth0 CNI_NETNS={} timeout -s KILL 0.{micros:06} marline < config || :", netns_path(&other)));
+        cluster.sh(
+            0,
+            &format!(
+                "CNI_COMMAND=ADD CNI_CONTAINERID=b CNI_IFNAME=eth0 CNI_NETNS={} timeout -s KILL \
+                 0.{micros:06} marline < config || :",
+                netns_path(&other)
+            ),
+        );
         cluster.cni(0, "ADD", &other);
         assert!(leased(&cluster, 0) <= 2);
         assert_eq!(cluster.cni(0, "DEL", &other).code, 0);
@@ -345,7 +371,14 @@ fn gc_removes_only_what_is_not_listed(world: &World) {
 
 fn a_host_port_answers_on_the_public_network(world: &World) {
     let cluster = Cluster::start(world, 2, &format!("--public-network pub0 {DUAL_STACK}"));
-    let mappings = ["tcp", "udp"].map(|protocol| json!({"HostPort": 8000, "ContainerPort": POD_PORT, "Protocol": protocol, "HostIP": ""}));
+    let mappings = ["tcp", "udp"].map(|protocol| {
+        json!({
+            "HostPort": 8000,
+            "ContainerPort": POD_PORT,
+            "Protocol": protocol,
+            "HostIP": "",
+        })
+    });
     let (pod, other, outside) = (
         cluster.pod_from(
             0,
@@ -450,7 +483,14 @@ fn a_reference_plugin_chains_after_marline(world: &World) {
         &with(&cluster, json!({"cniVersion": "1.0.0"})),
         &[],
     );
-    let config = json!({"cniVersion": "1.0.0", "name": "marline", "type": "tuning", "mtu": 1300, "dataDir": world.path("tuning"), "prevResult": first.json()});
+    let config = json!({
+        "cniVersion": "1.0.0",
+        "name": "marline",
+        "type": "tuning",
+        "mtu": 1300,
+        "dataDir": world.path("tuning"),
+        "prevResult": first.json(),
+    });
     assert_eq!(
         addresses(&call(
             "/usr/lib/cni/tuning".as_ref(),

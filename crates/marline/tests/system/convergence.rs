@@ -11,7 +11,13 @@ use marline_testbed::{Run, World, eventually};
 use rustix::process::Signal;
 use serde_json::{Value, json};
 
-tests! { "" => [any_sequence_in_any_batching_equals_a_fresh_start, a_load_too_large_for_one_batch_is_split, overlapping_slices_give_each_endpoint_one_slot] }
+tests! {
+    "" => [
+        any_sequence_in_any_batching_equals_a_fresh_start,
+        a_load_too_large_for_one_batch_is_split,
+        overlapping_slices_give_each_endpoint_one_slot,
+    ],
+}
 
 const ZONES: [&str; 2] = ["north", "south"];
 
@@ -35,44 +41,135 @@ fn random_change(cluster: &Cluster, random: &mut fastrand::Rng) {
         0 => try_delete("Service", &name),
         1 => try_delete("EndpointSlice", &format!("{name}-4")),
         2..6 => {
-            let mut spec = json!({"type": "LoadBalancer", "ipFamilyPolicy": "PreferDualStack", "externalTrafficPolicy": random.choice(["Local", "Cluster"]), "internalTrafficPolicy": random.choice(["Local", "Cluster"])});
+            let mut spec = json!({
+                "type": "LoadBalancer",
+                "ipFamilyPolicy": "PreferDualStack",
+                "externalTrafficPolicy": random.choice(["Local", "Cluster"]),
+                "internalTrafficPolicy": random.choice(["Local", "Cluster"]),
+            });
             spec["externalIPs"] = json!([format!("198.51.100.{}", random.u8(1..3))]);
-            spec["loadBalancerSourceRanges"] = (0..random.u8(0..4)).map(|_| random.choice(["10.0.0.0/8", "10.0.0.0/9", "10.128.0.0/9", "10.1.2.3/32", "0.0.0.0/0", "fd00::/8"])).collect();
+            spec["loadBalancerSourceRanges"] = (0..random.u8(0..4))
+                .map(|_| {
+                    random.choice([
+                        "10.0.0.0/8",
+                        "10.0.0.0/9",
+                        "10.128.0.0/9",
+                        "10.1.2.3/32",
+                        "0.0.0.0/0",
+                        "fd00::/8",
+                    ])
+                })
+                .collect();
             if random.bool() {
-                (spec["sessionAffinity"], spec["sessionAffinityConfig"]) = ("ClientIP".into(), json!({"clientIP": {"timeoutSeconds": random.u8(1..4)}}));
+                (spec["sessionAffinity"], spec["sessionAffinityConfig"]) = (
+                    "ClientIP".into(),
+                    json!({
+                        "clientIP": {"timeoutSeconds": random.u8(1..4)},
+                    }),
+                );
             }
-            let mut record = service(&name, if random.u8(0..4) == 0 { json!({"ipFamilyPolicy": "PreferDualStack"}) } else { spec });
+            let mut record = service(
+                &name,
+                if random.u8(0..4) == 0 {
+                    json!({
+                        "ipFamilyPolicy": "PreferDualStack",
+                    })
+                } else {
+                    spec
+                },
+            );
             let ports = record["spec"]["ports"].as_array_mut().unwrap();
             ports.truncate(random.usize(1..4));
             ports[0]["port"] = random.u16(80..82).into();
             if random.u8(0..8) == 0 {
-                record["metadata"]["labels"] = json!({"service.kubernetes.io/service-proxy-name": "other"});
+                record["metadata"]["labels"] = json!({
+                    "service.kubernetes.io/service-proxy-name": "other",
+                });
             }
             cluster.api.put(&record);
         }
-        6 => drop(cluster.api.send("PATCH", &(path("Service", &name) + "/status"), marline_testbed::api::MERGE, &json!({"status": {"loadBalancer": {"ingress": [{"ip": format!("198.51.100.{}", random.u8(1..4)), "ipMode": random.choice(["VIP", "VIP", "Proxy"])}]}}}))),
+        6 => drop(cluster.api.send(
+            "PATCH",
+            &(path("Service", &name) + "/status"),
+            marline_testbed::api::MERGE,
+            &json!({
+                "status": {
+                    "loadBalancer": {
+                        "ingress": [{
+                            "ip": format!("198.51.100.{}", random.u8(1..4)),
+                            "ipMode": random.choice(["VIP", "VIP", "Proxy"]),
+                        }],
+                    },
+                },
+            }),
+        )),
         7 => {
-            let peer = json!({"podSelector": {"matchLabels": {"app": random.u8(0..3).to_string()}}});
-            let (peers, ports) = (json!([peer, {"ipBlock": {"cidr": "10.0.0.0/8", "except": ["10.1.0.0/16"]}}]), json!([{"port": "web"}, {"port": 1, "endPort": random.u8(1..9)}]));
-            cluster.api.put(&object("NetworkPolicy", &name, json!({"podSelector": {"matchLabels": {"app": random.u8(0..3).to_string()}}, "ingress": [{"from": peers, "ports": ports}], "egress": [{"to": peers, "ports": ports}]})));
+            let peer = json!({
+                "podSelector": {"matchLabels": {"app": random.u8(0..3).to_string()}},
+            });
+            let (peers, ports) = (
+                json!([
+                    peer,
+                    {"ipBlock": {"cidr": "10.0.0.0/8", "except": ["10.1.0.0/16"]}},
+                ]),
+                json!([{"port": "web"}, {"port": 1, "endPort": random.u8(1..9)}]),
+            );
+            cluster.api.put(&object(
+                "NetworkPolicy",
+                &name,
+                json!({
+                    "podSelector": {"matchLabels": {"app": random.u8(0..3).to_string()}},
+                    "ingress": [{"from": peers, "ports": ports}],
+                    "egress": [{"to": peers, "ports": ports}],
+                }),
+            ));
         }
         8 if random.bool() => try_delete("NetworkPolicy", &name),
-        8 | 9 => drop(cluster.api.patch("Pod", &format!("p{}", random.u8(0..4)), json!({"metadata": {"labels": {"app": random.u8(0..3).to_string()}}}))),
-        10 => drop(cluster.api.patch("Node", "n2", json!({"metadata": {"labels": {"topology.kubernetes.io/zone": random.choice(ZONES)}}}))),
+        8 | 9 => drop(cluster.api.patch(
+            "Pod",
+            &format!("p{}", random.u8(0..4)),
+            json!({
+                "metadata": {"labels": {"app": random.u8(0..3).to_string()}},
+            }),
+        )),
+        10 => drop(cluster.api.patch(
+            "Node",
+            "n2",
+            json!({
+                "metadata": {"labels": {"topology.kubernetes.io/zone": random.choice(ZONES)}},
+            }),
+        )),
         11 if random.bool() => try_delete("ServiceCIDR", "more"),
-        11 => drop(cluster.api.try_create(&object("ServiceCIDR", "more", json!({"cidrs": ["172.30.0.0/24"]})))),
+        11 => drop(cluster.api.try_create(&object(
+            "ServiceCIDR",
+            "more",
+            json!({
+                "cidrs": ["172.30.0.0/24"],
+            }),
+        ))),
         _ => {
             let (v6, hinted) = (random.bool(), random.bool());
-            let count = if random.u8(0..3) == 0 { random.u8(20..60) } else { random.u8(0..4) };
+            let count = if random.u8(0..3) == 0 {
+                random.u8(20..60)
+            } else {
+                random.u8(0..4)
+            };
             let member = |_| {
-                let mut member = endpoint(address(random, v6), random.choice(["n1", "n2"]).unwrap());
-                member["conditions"] = json!({"ready": random.u8(0..4) > 0, "serving": random.bool(), "terminating": random.bool()});
+                let mut member =
+                    endpoint(address(random, v6), random.choice(["n1", "n2"]).unwrap());
+                member["conditions"] = json!({
+                    "ready": random.u8(0..4) > 0,
+                    "serving": random.bool(),
+                    "terminating": random.bool(),
+                });
                 if hinted {
                     member["hints"] = json!({"forZones": [{"name": random.choice(ZONES)}]});
                 }
                 member
             };
-            cluster.api.put(&slice(&name, &(0..count).map(member).collect::<Vec<_>>()));
+            cluster
+                .api
+                .put(&slice(&name, &(0..count).map(member).collect::<Vec<_>>()));
         }
     }
 }
@@ -143,10 +240,23 @@ fn any_sequence_in_any_batching_equals_a_fresh_start(world: &World) {
         let log = cluster.nodes[1].log();
         let failure = log.lines().find(|line| line.contains("cannot "));
         assert_eq!(failure, None, "seed {seed}");
-        // nft 1.0.6 aborts on any map update whose key is longer than 16 bytes, as IPv6 affinity's is.
-        cluster.sh(1, "nft list ruleset | grep -v 'update @affinity.* ip6 ' > saved; unshare --net nft -f saved");
+        // nft 1.0.6 aborts on any map update whose key is longer than 16 bytes, as IPv6 affinity's
+        // is.
+        cluster.sh(
+            1,
+            "nft list ruleset | grep -v 'update @affinity.* ip6 ' > saved; unshare --net nft -f \
+             saved",
+        );
         cluster.kill(1);
-        cluster.sh(1, if seed % 2 == 0 { "nft flush ruleset" } else { "nft flush chain ip marline dispatch; nft flush map ip marline endpoints; nft add chain ip marline stray" });
+        cluster.sh(
+            1,
+            if seed % 2 == 0 {
+                "nft flush ruleset"
+            } else {
+                "nft flush chain ip marline dispatch; nft flush map ip marline endpoints; nft add \
+                 chain ip marline stray"
+            },
+        );
         cluster.restart(1);
         assert_eq!(
             differences(&grown, &cluster.kernel_state(1)),

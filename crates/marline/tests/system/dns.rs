@@ -44,18 +44,36 @@ fn every_record_of_the_specification_is_served(world: &World) {
     );
     let client = cluster.pod(0, "client", "");
     let ports = json!([{"name": "sql", "port": 80, "targetPort": 5432}]);
-    cluster.api.create(&service("web", json!({"clusterIP": "10.96.0.50", "clusterIPs": ["10.96.0.50", "fd00:2::50"], "ipFamilyPolicy": "RequireDualStack"})));
+    cluster.api.create(&service(
+        "web",
+        json!({
+            "clusterIP": "10.96.0.50",
+            "clusterIPs": ["10.96.0.50", "fd00:2::50"],
+            "ipFamilyPolicy": "RequireDualStack",
+        }),
+    ));
     cluster.api.create(&service(
         "alias",
         json!({"type": "ExternalName", "externalName": "web.default.svc.k8s.test"}),
     ));
     for (name, all) in [("db", false), ("also", true)] {
-        cluster.api.create(&service(name, json!({"clusterIP": "None", "selector": {"app": "db"}, "ports": ports, "publishNotReadyAddresses": all})));
+        cluster.api.create(&service(
+            name,
+            json!({
+                "clusterIP": "None",
+                "selector": {"app": "db"},
+                "ports": ports,
+                "publishNotReadyAddresses": all,
+            }),
+        ));
     }
     for (last, hostname, ready) in [(1, "db-0", "True"), (2, "db-1", "False"), (3, "", "True")] {
         let mut pod = objects::pod(&format!("p{last}"), "n9", "app=db");
         (pod["spec"]["hostname"], pod["spec"]["subdomain"]) = (hostname.into(), "db".into());
-        pod["status"] = json!({"podIP": format!("192.168.9.{last}"), "conditions": [{"type": "Ready", "status": ready}]});
+        pod["status"] = json!({
+            "podIP": format!("192.168.9.{last}"),
+            "conditions": [{"type": "Ready", "status": ready}],
+        });
         cluster.api.create(&pod);
     }
     cluster
@@ -223,7 +241,10 @@ fn the_usual_dns_rule_admits_the_built_in_server(world: &World) {
     cluster
         .on(0, "marline explain kubernetes --from pod/client")
         .fails_with(&["denied-by-policy", "k8s-app"]);
-    let dns = json!({"namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": "kube-system"}}, "podSelector": {"matchLabels": {"k8s-app": "kube-dns"}}});
+    let dns = json!({
+        "namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": "kube-system"}},
+        "podSelector": {"matchLabels": {"k8s-app": "kube-dns"}},
+    });
     egress(json!([https, {"to": [dns], "ports": [{"port": 53, "protocol": "UDP"}, {"port": 53}]}]));
     eventually([true; 2], resolves);
     cluster.sh(0, "marline explain 10.96.0.10:53 --from pod/client");
@@ -286,5 +307,12 @@ fn paired_queries_never_meet_connection_tracking(world: &World) {
     std::thread::scope(|scope| {
         (0..2).for_each(|_| drop(scope.spawn(|| client.namespace.run(pairs).unwrap())))
     });
-    assert_eq!(cluster.sh(0, "conntrack -L | grep -c 'port=53 ' || :; conntrack -S | grep -o 'insert_failed=[0-9]*' | sort -u"), "0\ninsert_failed=0");
+    assert_eq!(
+        cluster.sh(
+            0,
+            "conntrack -L | grep -c 'port=53 ' || :; conntrack -S | grep -o \
+             'insert_failed=[0-9]*' | sort -u"
+        ),
+        "0\ninsert_failed=0"
+    );
 }

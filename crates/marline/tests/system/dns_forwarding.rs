@@ -14,16 +14,18 @@ use crate::dns::{dig, short};
 
 tests! {
     "dig" => [
-        other_names_go_upstream_through_a_cache, a_looping_upstream_is_named_and_cluster_names_go_on,
-        queries_fall_back_to_the_service_while_the_agent_is_away, the_first_upstream_stays_first_after_a_failure_and_may_be_slow,
+        other_names_go_upstream_through_a_cache,
+        a_looping_upstream_is_named_and_cluster_names_go_on,
+        queries_fall_back_to_the_service_while_the_agent_is_away,
+        the_first_upstream_stays_first_after_a_failure_and_may_be_slow,
     ],
     "rustc musl-gcc" => [a_search_domain_that_answers_is_blamed],
 }
 
 type Asked = Arc<Mutex<Vec<(String, u16, [u8; 2])>>>;
 
-/// Gives `address` for every name but those under `empty.`, `fail.` or `missing.`, and notes what it was asked.
-/// Under `slow.` it takes its time.
+/// Gives `address` for every name but those under `empty.`, `fail.` or `missing.`, and notes what
+/// it was asked. Under `slow.` it takes its time.
 pub fn upstream(host: &Host, address: [u8; 4]) -> Asked {
     let (socket, asked) = (
         host.namespace
@@ -166,7 +168,14 @@ fn queries_fall_back_to_the_service_while_the_agent_is_away(world: &World) {
         cluster.pod(0, "kube-system/coredns", "k8s-app=kube-dns"),
     );
     upstream(&server, [192, 0, 2, 53]);
-    cluster.api.create(&service("kube-system/kube-dns", json!({"clusterIP": "10.96.0.10", "selector": {"k8s-app": "kube-dns"}, "ports": [{"port": 53, "protocol": "UDP"}]})));
+    cluster.api.create(&service(
+        "kube-system/kube-dns",
+        json!({
+            "clusterIP": "10.96.0.10",
+            "selector": {"k8s-app": "kube-dns"},
+            "ports": [{"port": 53, "protocol": "UDP"}],
+        }),
+    ));
     crate::convergence::await_sync(&cluster, 1);
     let ask = || short(world, &client, "kubernetes.default.svc.cluster.local");
     cluster.kill(0);
@@ -259,7 +268,9 @@ fn the_first_upstream_stays_first_after_a_failure_and_may_be_slow(world: &World)
     let first = world.host("first", 30);
     upstream(&first, [192, 0, 2, 1]);
     upstream(&world.outside(), [192, 0, 2, 2]);
-    let flags = "--dns-upstream 203.0.113.30,203.0.113.250,slow.example=203.0.113.30,slow.example=203.0.113.31,slow.example=203.0.113.32";
+    let flags = "--dns-upstream \
+                 203.0.113.30,203.0.113.250,slow.example=203.0.113.30,slow.example=203.0.113.31,\
+                 slow.example=203.0.113.32";
     let cluster = Cluster::start(world, 1, flags);
     let client = cluster.pod(0, "client", "");
     let answer = || short(world, &client, &format!("n{}.example", fastrand::u64(..)));
@@ -267,7 +278,8 @@ fn the_first_upstream_stays_first_after_a_failure_and_may_be_slow(world: &World)
     // Each of three has its turn for 0.6 s.
     eventually(["192.0.2.1"], || short(world, &client, "a.slow.example"));
 
-    let mute = "nft 'add table ip t { chain c { type filter hook input priority 0; udp dport 53 drop; }; }'";
+    let mute = "nft 'add table ip t { chain c { type filter hook input priority 0; udp dport 53 \
+                drop; }; }'";
     world.shell(&first, mute).ok();
     eventually(["192.0.2.2"], answer);
     assert_has(

@@ -14,13 +14,15 @@ use crate::convergence::{await_sync, differences};
 
 tests! {
     "" => [
-        faults_lose_no_write_no_address_and_no_healthy_connection, a_full_disk_refuses_writes_and_loses_nothing,
-        a_damaged_or_newer_file_is_refused_and_left_as_it_is, the_files_of_format_1_open_whole,
+        faults_lose_no_write_no_address_and_no_healthy_connection,
+        a_full_disk_refuses_writes_and_loses_nothing,
+        a_damaged_or_newer_file_is_refused_and_left_as_it_is,
+        the_files_of_format_1_open_whole,
     ],
 }
 
-/// n1 and n2 stay healthy but for their daemons; n3, behind the tunnel, loses its link, its Node and its memory.
-/// `FAULT_SECONDS` and `FAULT_SEED` make a longer or another run.
+/// n1 and n2 stay healthy but for their daemons; n3, behind the tunnel, loses its link, its Node
+/// and its memory. `FAULT_SECONDS` and `FAULT_SEED` make a longer or another run.
 fn faults_lose_no_write_no_address_and_no_healthy_connection(world: &World) {
     let setting = |name: &str, default: u64| {
         std::env::var(name).map_or(default, |text| text.parse().unwrap())
@@ -55,7 +57,14 @@ fn faults_lose_no_write_no_address_and_no_healthy_connection(world: &World) {
             .api
             .create(&service("server", json!({"selector": {"app": "server"}}))),
     );
-    cluster.api.create(&object("NetworkPolicy", "guard", json!({"podSelector": {"matchLabels": {"app": "guarded"}}, "ingress": [{"from": [{"podSelector": {"matchLabels": {"app": "churn"}}}]}]})));
+    cluster.api.create(&object(
+        "NetworkPolicy",
+        "guard",
+        json!({
+            "podSelector": {"matchLabels": {"app": "guarded"}},
+            "ingress": [{"from": [{"podSelector": {"matchLabels": {"app": "churn"}}}]}],
+        }),
+    ));
     (0..3).for_each(|node| await_sync(&cluster, node));
     let forbidden = count(world, &guarded, "input", "meta l4proto tcp");
     let (allowed, denied) = (
@@ -108,7 +117,8 @@ fn faults_lose_no_write_no_address_and_no_healthy_connection(world: &World) {
                 }
                 world.shell(&world.switch, "ip link set priv0-13 up").ok();
             }
-            // A reboot: the namespaces go, and the disk stays. Half the time the Node is deleted too.
+            // A reboot: the namespaces go, and the disk stays. Half the time the Node is deleted
+            // too.
             3 => {
                 cluster.kill(2);
                 pods.extract_if(.., |(node, _)| *node == 2)
@@ -204,7 +214,8 @@ fn faults_lose_no_write_no_address_and_no_healthy_connection(world: &World) {
     // Each kind has a watch of its own, and any of them may still be catching up.
     let churned: BTreeSet<_> = pods.iter().map(|(_, pod)| pod.ip().to_string()).collect();
     eventually(churned, || {
-        let line = "nft list table ip marline-policy | sed -n '/set pods-/,/^\t}/p' | grep -oE '10[.0-9]{8,}' || :";
+        let line = "nft list table ip marline-policy | sed -n '/set pods-/,/^\t}/p' | grep -oE \
+                    '10[.0-9]{8,}' || :";
         cluster
             .sh(1, line)
             .lines()
@@ -350,7 +361,15 @@ fn the_files_of_format_1_open_whole(world: &World) {
     let leases: Value =
         serde_json::from_slice(&std::fs::read(format!("{fixtures}/leases.json")).unwrap()).unwrap();
     let (link, lease) = leases["leases"].as_object().unwrap().iter().next().unwrap();
-    world.shell(&node, &format!("mkdir -p node-1/api; gunzip < {fixtures}/store.redb.gz > node-1/api/store.redb; cp {fixtures}/leases.json node-1/; ip link add {link} up type veth peer other")).ok();
+    world
+        .shell(
+            &node,
+            &format!(
+                "mkdir -p node-1/api; gunzip < {fixtures}/store.redb.gz > node-1/api/store.redb; \
+                 cp {fixtures}/leases.json node-1/; ip link add {link} up type veth peer other"
+            ),
+        )
+        .ok();
     let _up = world.start(
         "up",
         world.shell(&node, "exec marline up --cluster-network priv0"),

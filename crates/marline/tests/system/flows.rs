@@ -11,7 +11,12 @@ use crate::convergence::await_sync;
 use crate::services::point;
 
 tests! {
-    "" => [a_udp_flow_follows_the_endpoints, affinity_holds_until_the_endpoint_goes, affinity_gives_way_when_the_policy_turns_local, concurrent_masqueraded_connections_all_succeed],
+    "" => [
+        a_udp_flow_follows_the_endpoints,
+        affinity_holds_until_the_endpoint_goes,
+        affinity_gives_way_when_the_policy_turns_local,
+        concurrent_masqueraded_connections_all_succeed,
+    ],
     "conntrack" => [unanswered_connections_go_with_their_endpoint_and_established_ones_stay],
     "root ping" => [a_segment_outside_the_window_resets_nothing],
 }
@@ -31,7 +36,14 @@ fn a_udp_flow_follows_the_endpoints(world: &World) {
         })
     };
     assert_eq!(served(), ["", ""]);
-    cluster.api.create(&service("dns", json!({"type": "NodePort", "clusterIP": "10.96.0.50", "ports": [{"name": "udp", "protocol": "UDP", "port": 80, "nodePort": 30050}]})));
+    cluster.api.create(&service(
+        "dns",
+        json!({
+            "type": "NodePort",
+            "clusterIP": "10.96.0.50",
+            "ports": [{"name": "udp", "protocol": "UDP", "port": 80, "nodePort": 30050}],
+        }),
+    ));
     for (pods, expected) in [
         (&[(&a, "n1")][..], "a"),
         (&[(&b, "n1")], "b"),
@@ -59,7 +71,12 @@ fn affinity_holds_until_the_endpoint_goes(world: &World) {
         world.outside(),
     );
     for policy in ["Cluster", "Local"] {
-        let spec = json!({"type": "NodePort", "selector": {"app": "web"}, "sessionAffinity": "ClientIP", "externalTrafficPolicy": policy});
+        let spec = json!({
+            "type": "NodePort",
+            "selector": {"app": "web"},
+            "sessionAffinity": "ClientIP",
+            "externalTrafficPolicy": policy,
+        });
         let stored = cluster.api.create(&service(&policy.to_lowercase(), spec));
         for (from, target) in [
             (&outside, node_port(&stored, cluster.nodes[0].public)),
@@ -93,7 +110,11 @@ fn affinity_holds_until_the_endpoint_goes(world: &World) {
         [80, 81].map(|port| answerers(&pods[1], (address, port).into(), 30).len()),
         [1, 1]
     );
-    let brief = json!({"selector": {"app": "web"}, "sessionAffinity": "ClientIP", "sessionAffinityConfig": {"clientIP": {"timeoutSeconds": 1}}});
+    let brief = json!({
+        "selector": {"app": "web"},
+        "sessionAffinity": "ClientIP",
+        "sessionAffinityConfig": {"clientIP": {"timeoutSeconds": 1}},
+    });
     let target = cluster_port(&cluster.api.create(&service("brief", brief)));
     eventually(1, || ask(&pods[0], target).name().len());
     let remembered = || {
@@ -193,7 +214,13 @@ fn unanswered_connections_go_with_their_endpoint_and_established_ones_stay(world
     point(&cluster, "web", &[(&old, "n1")]);
     eventually("old", || ask(&client, target).name());
     let open = connect(&client, target);
-    world.shell(&old, "nft 'add table ip t { chain c { type filter hook input priority 0; tcp flags syn drop; }; }'").ok();
+    world
+        .shell(
+            &old,
+            "nft 'add table ip t { chain c { type filter hook input priority 0; tcp flags syn \
+             drop; }; }'",
+        )
+        .ok();
     std::thread::scope(|scope| {
         let waiting = scope.spawn(|| {
             client
@@ -225,7 +252,9 @@ fn a_segment_outside_the_window_resets_nothing(world: &World) {
             .api
             .create(&service("web", json!({"selector": {"app": "web"}}))),
     );
-    let stray = "nft 'add table ip t { chain c { type filter hook output priority 0; tcp sport 8080 ip length > 1000 numgen inc mod 40 == 5 tcp sequence set 12345 counter; }; }'";
+    let stray = "nft 'add table ip t { chain c { type filter hook output priority 0; tcp sport \
+                 8080 ip length > 1000 numgen inc mod 40 == 5 tcp sequence set 12345 counter; }; \
+                 }'";
     world.shell(&server, stray).ok();
     for from in [&client.host, &cluster.nodes[0].host] {
         eventually("web", || ask(from, target).name());

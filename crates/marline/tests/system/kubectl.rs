@@ -5,9 +5,17 @@ use marline_testbed::process::assert_has;
 use marline_testbed::{Run, World, eventually};
 use serde_json::json;
 
-tests! { "kubectl" => [kubectl_reads_tables_watches_and_descriptions, kubectl_writes_in_every_way, server_side_apply_tracks_appliers] }
+tests! {
+    "kubectl" => [
+        kubectl_reads_tables_watches_and_descriptions,
+        kubectl_writes_in_every_way,
+        server_side_apply_tracks_appliers,
+    ],
+}
 
-const WEB: &str = "apiVersion: v1\nkind: Service\nmetadata: {name: web}\nspec:\n  type: NodePort\n  selector: {app: web}\n  ports: [{name: a, port: 80}, {name: b, port: 81}]\n";
+const WEB: &str = "apiVersion: v1\nkind: Service\nmetadata: {name: web}\nspec:\n  type: \
+                   NodePort\n  selector: {app: web}\n  ports: [{name: a, port: 80}, {name: b, \
+                   port: 81}]\n";
 
 fn kubectl_reads_tables_watches_and_descriptions(world: &World) {
     let cluster = Cluster::start(world, 1, "");
@@ -119,10 +127,20 @@ fn kubectl_writes_in_every_way(world: &World) {
         KUBE_EDITOR='sed -i /app:/s/web/other/' kubectl edit service web
         kubectl wait --for 'jsonpath={.metadata.labels.a}=b' service/web"#;
     cluster.sh(0, changes);
-    cluster.sh(0, "kubectl get services -l a=b -o yaml | tee list.yaml | kubectl apply -f -; grep -q 'kind: List' list.yaml");
+    cluster.sh(
+        0,
+        "kubectl get services -l a=b -o yaml | tee list.yaml | kubectl apply -f -; grep -q 'kind: \
+         List' list.yaml",
+    );
     assert_eq!(
         spec()["ports"],
-        json!([{"name": "a", "port": 80, "targetPort": 1, "protocol": "TCP", "nodePort": first["ports"][0]["nodePort"]}])
+        json!([{
+            "name": "a",
+            "port": 80,
+            "targetPort": 1,
+            "protocol": "TCP",
+            "nodePort": first["ports"][0]["nodePort"],
+        }])
     );
     assert_eq!(
         (&spec()["selector"]["app"], &spec()["sessionAffinity"]),
@@ -138,12 +156,26 @@ fn kubectl_writes_in_every_way(world: &World) {
         .on(0, "sed s/selector/selectr/ web.yaml | kubectl apply -f -")
         .fails_with(&["unknown field \"spec.selectr\""]);
 
-    cluster.sh(0, "kubectl create namespace other; kubectl -n other create -f web.yaml; kubectl -n other create service nodeport np --tcp 80:8080 --node-port 30007");
+    cluster.sh(
+        0,
+        "kubectl create namespace other; kubectl -n other create -f web.yaml; kubectl -n other \
+         create service nodeport np --tcp 80:8080 --node-port 30007",
+    );
     assert_eq!(
         cluster.api.get("Service", "other/np")["spec"]["ports"],
-        json!([{"name": "80-8080", "port": 80, "targetPort": 8080, "protocol": "TCP", "nodePort": 30007}])
+        json!([{
+            "name": "80-8080",
+            "port": 80,
+            "targetPort": 8080,
+            "protocol": "TCP",
+            "nodePort": 30007,
+        }])
     );
-    cluster.sh(0, "kubectl delete namespace other; kubectl delete -f web.yaml; kubectl create service nodeport again --tcp 80 --node-port 30007");
+    cluster.sh(
+        0,
+        "kubectl delete namespace other; kubectl delete -f web.yaml; kubectl create service \
+         nodeport again --tcp 80 --node-port 30007",
+    );
     assert_eq!(
         (
             cluster.api.list("Service", "other").len(),
@@ -156,7 +188,11 @@ fn kubectl_writes_in_every_way(world: &World) {
 fn server_side_apply_tracks_appliers(world: &World) {
     let cluster = Cluster::start(world, 1, "");
     world.write("web.yaml", WEB);
-    cluster.sh(0, "kubectl apply -f web.yaml; kubectl apply --server-side -f web.yaml; sed 's/, {name: b, port: 81}//' web.yaml | kubectl apply --server-side -f -");
+    cluster.sh(
+        0,
+        "kubectl apply -f web.yaml; kubectl apply --server-side -f web.yaml; sed 's/, {name: b, \
+         port: 81}//' web.yaml | kubectl apply --server-side -f -",
+    );
     assert_eq!(
         cluster.api.get("Service", "web")["spec"]["ports"]
             .as_array()
@@ -164,7 +200,8 @@ fn server_side_apply_tracks_appliers(world: &World) {
             .len(),
         1
     );
-    let other = "sed s/NodePort/LoadBalancer/ web.yaml | kubectl apply --server-side --field-manager other -f -";
+    let other = "sed s/NodePort/LoadBalancer/ web.yaml | kubectl apply --server-side \
+                 --field-manager other -f -";
     cluster
         .on(0, other)
         .fails_with(&["conflict with \"kubectl\"", ".spec.type"]);

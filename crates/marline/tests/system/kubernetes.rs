@@ -10,9 +10,17 @@ use marline_testbed::traffic::{Load, Reply, ask, count};
 use marline_testbed::{Host, PRIVATE, PUBLIC, Run, World, eventually, within};
 use serde_json::{Value, json};
 
-const NEEDS: &str = "root image kubectl kube-apiserver kube-controller-manager kube-scheduler kubelet kube-proxy kubeadm iptables etcd containerd runc busybox rustc dig";
+const NEEDS: &str = "root image kubectl kube-apiserver kube-controller-manager kube-scheduler \
+                     kubelet kube-proxy kubeadm iptables etcd containerd runc busybox rustc dig";
 
-tests! { NEEDS => [one_command_makes_a_dual_nic_cluster_work, marline_can_set_the_nodes_addresses, a_new_image_is_all_that_kube_proxys_daemonset_needs, node_ip_like_kubelet_agrees_with_the_kubelet] }
+tests! {
+    NEEDS => [
+        one_command_makes_a_dual_nic_cluster_work,
+        marline_can_set_the_nodes_addresses,
+        a_new_image_is_all_that_kube_proxys_daemonset_needs,
+        node_ip_like_kubelet_agrees_with_the_kubelet,
+    ],
+}
 
 const PODS: &str = "192.168.0.0/16,fd00:1::/56";
 
@@ -79,8 +87,14 @@ fn one_command_makes_a_dual_nic_cluster_work(world: &World) {
     assert!(!is_tunnelled());
 
     let loads = ways.map(|(from, target)| Load::start(from, target, 50));
-    stock.sh("kubectl rollout restart deployment/web && kubectl rollout status deployment/web --timeout 120s");
-    stock.sh("kubectl -n kube-system delete pods --all && kubectl -n kube-system rollout status daemonset/marline --timeout 120s");
+    stock.sh(
+        "kubectl rollout restart deployment/web && kubectl rollout status deployment/web \
+         --timeout 120s",
+    );
+    stock.sh(
+        "kubectl -n kube-system delete pods --all && kubectl -n kube-system rollout status \
+         daemonset/marline --timeout 120s",
+    );
     loads[0].go_on(10);
     loads.into_iter().for_each(Load::assert_none_lost);
 
@@ -154,18 +168,32 @@ fn marline_can_set_the_nodes_addresses(world: &World) {
         &["10.68.48.11   203.0.113.11"],
     );
     within(120, "10.68.48.11 10.68.48.12", || {
-        stock.sh("kubectl get pods -A -o wide | grep marline- | grep -o '10\\.68\\.48\\.[0-9]*' | sort | xargs || :")
+        stock.sh(
+            "kubectl get pods -A -o wide | grep marline- | grep -o '10\\.68\\.48\\.[0-9]*' | sort \
+             | xargs || :",
+        )
     });
     clears_what_calico_left(&stock);
     guards_a_static_pod(world, &stock);
 }
 
 fn clears_what_calico_left(stock: &Stock) {
-    let down = json!({"status": {"conditions": [{"type": "NetworkUnavailable", "status": "True", "reason": "CalicoIsDown"}]}});
+    let down = json!({
+        "status": {
+            "conditions": [{
+                "type": "NetworkUnavailable",
+                "status": "True",
+                "reason": "CalicoIsDown",
+            }],
+        },
+    });
     stock.sh(&format!(
         "kubectl patch node n1 --subresource status -p '{down}'"
     ));
-    stock.sh("kubectl wait node/n1 --for condition=NetworkUnavailable=False --for condition=Ready --timeout 60s");
+    stock.sh(
+        "kubectl wait node/n1 --for condition=NetworkUnavailable=False --for condition=Ready \
+         --timeout 60s",
+    );
 }
 
 /// The runtime knows such a pod by another UID than the API does.
@@ -194,31 +222,65 @@ fn guards_a_static_pod(world: &World, stock: &Stock) {
     eventually("Silence", reply);
 }
 
-/// kube-proxy as kubeadm installs it, but for the image, and for what is the whole machine's to set.
+/// kube-proxy as kubeadm installs it, but for the image, and for what is the whole machine's to
+/// set.
 fn install_as_kube_proxy(stock: &Stock) {
     let token = "/var/run/secrets/kubernetes.io/serviceaccount";
     let kubeconfig = json!({
-        "apiVersion": "v1", "kind": "Config", "current-context": "default",
-        "clusters": [{"name": "default", "cluster": {"certificate-authority": format!("{token}/ca.crt"), "server": stock.control.url}}],
-        "contexts": [{"name": "default", "context": {"cluster": "default", "namespace": "default", "user": "default"}}],
+        "apiVersion": "v1",
+        "kind": "Config",
+        "current-context": "default",
+        "clusters": [{
+            "name": "default",
+            "cluster": {
+                "certificate-authority": format!("{token}/ca.crt"),
+                "server": stock.control.url,
+            },
+        }],
+        "contexts": [{
+            "name": "default",
+            "context": {"cluster": "default", "namespace": "default", "user": "default"},
+        }],
         "users": [{"name": "default", "user": {"tokenFile": format!("{token}/token")}}],
     });
     let container = json!({
-        "name": "kube-proxy", "image": "marline:dev", "securityContext": {"privileged": true},
-        "command": ["/usr/local/bin/kube-proxy", "--config=/var/lib/kube-proxy/config.conf", "--hostname-override=$(NODE_NAME)"],
+        "name": "kube-proxy",
+        "image": "marline:dev",
+        "securityContext": {"privileged": true},
+        "command": [
+            "/usr/local/bin/kube-proxy",
+            "--config=/var/lib/kube-proxy/config.conf",
+            "--hostname-override=$(NODE_NAME)",
+        ],
         "env": [{"name": "NODE_NAME", "valueFrom": {"fieldRef": {"fieldPath": "spec.nodeName"}}}],
         "volumeMounts": [{"name": "kube-proxy", "mountPath": "/var/lib/kube-proxy"}],
     });
     let labels = json!({"k8s-app": "kube-proxy"});
-    let pod = json!({"hostNetwork": true, "serviceAccountName": "kube-proxy", "containers": [container], "volumes": [{"name": "kube-proxy", "configMap": {"name": "kube-proxy"}}]});
-    let daemons = json!({"apiVersion": "apps/v1", "kind": "DaemonSet", "metadata": {"name": "kube-proxy"}, "spec": {"selector": {"matchLabels": labels}, "template": {"metadata": {"labels": labels}, "spec": pod}}});
+    let pod = json!({
+        "hostNetwork": true,
+        "serviceAccountName": "kube-proxy",
+        "containers": [container],
+        "volumes": [{"name": "kube-proxy", "configMap": {"name": "kube-proxy"}}],
+    });
+    let daemons = json!({
+        "apiVersion": "apps/v1",
+        "kind": "DaemonSet",
+        "metadata": {"name": "kube-proxy"},
+        "spec": {
+            "selector": {"matchLabels": labels},
+            "template": {"metadata": {"labels": labels}, "spec": pod},
+        },
+    });
     stock.sh(&format!(
-        "kubeadm config print init-defaults --component-configs KubeProxyConfiguration | sed -n '/^apiVersion: kubeproxy/,$p' \
-           | sed 's/maxPerCore: null/maxPerCore: 0/; s/oomScoreAdj: null/oomScoreAdj: 0/; s|clusterCIDR: \"\"|clusterCIDR: {PODS}|' > config.conf
+        "kubeadm config print init-defaults --component-configs KubeProxyConfiguration | sed -n \
+         '/^apiVersion: kubeproxy/,$p' | sed 's/maxPerCore: null/maxPerCore: 0/; s/oomScoreAdj: \
+         null/oomScoreAdj: 0/; s|clusterCIDR: \"\"|clusterCIDR: {PODS}|' > config.conf
          grep -q 'maxPerCore: 0' config.conf; echo '{kubeconfig}' > kubeconfig.conf
-         kubectl -n kube-system create configmap kube-proxy --from-file config.conf --from-file kubeconfig.conf
+         kubectl -n kube-system create configmap kube-proxy --from-file config.conf --from-file \
+         kubeconfig.conf
          kubectl -n kube-system create serviceaccount kube-proxy
-         kubectl create clusterrolebinding kubeadm:node-proxier --clusterrole system:node-proxier --serviceaccount kube-system:kube-proxy
+         kubectl create clusterrolebinding kubeadm:node-proxier --clusterrole system:node-proxier \
+         --serviceaccount kube-system:kube-proxy
          echo '{daemons}' | kubectl -n kube-system apply -f -
          kubectl -n kube-system rollout status daemonset/kube-proxy --timeout 120s"
     ));

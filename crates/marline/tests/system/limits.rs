@@ -17,7 +17,11 @@ use crate::api::start;
 use crate::dns::{dig, question, short};
 
 tests! {
-    "" => [oversized_requests_are_refused_under_a_memory_cap, mangled_requests_never_stop_the_server, strangers_cannot_use_up_the_apis_connections],
+    "" => [
+        oversized_requests_are_refused_under_a_memory_cap,
+        mangled_requests_never_stop_the_server,
+        strangers_cannot_use_up_the_apis_connections,
+    ],
     "dig" => [dns_turns_away_what_it_has_no_room_for],
     "root" => [the_agents_socket_takes_only_roots_short_messages],
 }
@@ -92,11 +96,23 @@ fn mangled_requests_never_stop_the_server(world: &World) {
     pod["status"] = objects::running(&[[10, 1, 0, 1].into()])["status"].take();
     let mut endpoints = object("Endpoints", "b", Value::Null);
     endpoints["subsets"] = json!([{"addresses": [{"ip": "10.1.0.1"}], "ports": [{"port": 1}]}]);
-    let policy = json!({"podSelector": {"matchExpressions": [{"key": "a", "operator": "In", "values": ["b"]}]}, "ingress": [{"from": [{"ipBlock": {"cidr": "10.0.0.0/8", "except": ["10.1.0.0/16"]}}], "ports": [{"port": 1, "endPort": 2}]}]});
+    let policy = json!({
+        "podSelector": {"matchExpressions": [{"key": "a", "operator": "In", "values": ["b"]}]},
+        "ingress": [{
+            "from": [{"ipBlock": {"cidr": "10.0.0.0/8", "except": ["10.1.0.0/16"]}}],
+            "ports": [{"port": 1, "endPort": 2}],
+        }],
+    });
     let samples = [
         service(
             "a",
-            json!({"type": "LoadBalancer", "selector": {"app": "a"}, "sessionAffinity": "ClientIP", "externalTrafficPolicy": "Local", "ipFamilies": ["IPv4"]}),
+            json!({
+                "type": "LoadBalancer",
+                "selector": {"app": "a"},
+                "sessionAffinity": "ClientIP",
+                "externalTrafficPolicy": "Local",
+                "ipFamilies": ["IPv4"],
+            }),
         ),
         objects::slice("a", &[objects::endpoint([10, 1, 0, 1].into(), "n1")]),
         object("NetworkPolicy", "a", policy),

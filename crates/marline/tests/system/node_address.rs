@@ -9,10 +9,15 @@ use serde_json::json;
 
 tests! {
     "" => [
-        node_ip_prints_one_address_or_lists_the_candidates, the_route_to_the_api_wins_and_a_taken_address_is_refused,
-        a_floating_address_is_never_the_nodes, a_node_needs_no_default_route, cluster_traffic_stays_off_the_public_link,
-        the_apis_name_is_looked_up_once_it_can_be, an_address_on_loopback_takes_a_real_links_mtu_and_no_tunnel,
-        ports_answer_on_every_address_of_a_named_public_link, up_waits_for_a_new_ipv6_address_to_be_usable,
+        node_ip_prints_one_address_or_lists_the_candidates,
+        the_route_to_the_api_wins_and_a_taken_address_is_refused,
+        a_floating_address_is_never_the_nodes,
+        a_node_needs_no_default_route,
+        cluster_traffic_stays_off_the_public_link,
+        the_apis_name_is_looked_up_once_it_can_be,
+        an_address_on_loopback_takes_a_real_links_mtu_and_no_tunnel,
+        ports_answer_on_every_address_of_a_named_public_link,
+        up_waits_for_a_new_ipv6_address_to_be_usable,
     ],
 }
 
@@ -25,7 +30,13 @@ pub fn published(cluster: &Cluster, node: &str) -> String {
 
 fn node_ip_prints_one_address_or_lists_the_candidates(world: &World) {
     let host = world.host("n1", 11);
-    world.shell(&host, "for link in eth2 docker0; do ip link add $link up type bridge; done; ip addr add 253.255.0.35/24 dev eth2; ip addr add 172.17.0.1/16 dev docker0").ok();
+    world
+        .shell(
+            &host,
+            "for link in eth2 docker0; do ip link add $link up type bridge; done; ip addr add \
+             253.255.0.35/24 dev eth2; ip addr add 172.17.0.1/16 dev docker0",
+        )
+        .ok();
     for (line, expected) in [
         ("marline node-ip", "203.0.113.11"),
         (
@@ -70,7 +81,13 @@ fn node_ip_prints_one_address_or_lists_the_candidates(world: &World) {
 fn the_route_to_the_api_wins_and_a_taken_address_is_refused(world: &World) {
     let nodes = [0, 1, 2].map(|index| Node::new(world, index, ""));
     for node in &nodes {
-        world.shell(node, "ip link add nat0 up type bridge; ip addr add 10.0.2.15/24 dev nat0; ip route replace default via 10.0.2.2").ok();
+        world
+            .shell(
+                node,
+                "ip link add nat0 up type bridge; ip addr add 10.0.2.15/24 dev nat0; ip route \
+                 replace default via 10.0.2.2",
+            )
+            .ok();
     }
     let mut cluster = Cluster::of(world, nodes.into());
     assert!(published(&cluster, "n2").starts_with("10.68.48.12/22"));
@@ -95,7 +112,13 @@ fn a_floating_address_is_never_the_nodes(world: &World) {
             "--encapsulation vxlan --cluster-network 10.68.48.0/22",
         )
     });
-    world.shell(&nodes[1], "ip addr del 10.68.48.12/22 dev priv0; ip addr add 10.68.48.100/32 dev priv0; ip addr add 10.68.48.12/22 dev priv0").ok();
+    world
+        .shell(
+            &nodes[1],
+            "ip addr del 10.68.48.12/22 dev priv0; ip addr add 10.68.48.100/32 dev priv0; ip addr \
+             add 10.68.48.12/22 dev priv0",
+        )
+        .ok();
     let cluster = Cluster::of(world, nodes.into());
     let pods = [cluster.pod(0, "a", ""), cluster.pod(1, "b", "")];
     cluster.sh(1, "ip link set priv0 down; ip link set priv0 up");
@@ -203,7 +226,13 @@ fn cluster_traffic_stays_off_the_public_link(world: &World) {
     );
     assert_eq!((passed() > 0, leaked()), (true, 0));
     // A client outside may have such an address all the same.
-    world.shell(&outside, "ip addr add 192.168.201.9 dev pub0; ip route add 203.0.113.12 dev pub0 src 192.168.201.9").ok();
+    world
+        .shell(
+            &outside,
+            "ip addr add 192.168.201.9 dev pub0; ip route add 203.0.113.12 dev pub0 src \
+             192.168.201.9",
+        )
+        .ok();
     cluster.sh(1, "ip route replace default via 203.0.113.250");
     let target = node_port(&stored, cluster.nodes[1].public);
     eventually("web", || ask(&outside, target).name());
@@ -214,7 +243,8 @@ fn the_apis_name_is_looked_up_once_it_can_be(world: &World) {
     let (node, hosts) = (world.host("n2", 12), world.write("hosts", ""));
     let by_name = "sed 's|server: .*|server: https://kubernetes:6443|' n1/kubeconfig-peers > named";
     let agent = format!(
-        "mount --bind {hosts} /etc/hosts; mount --bind /dev/null /etc/resolv.conf; exec marline agent --register-node --kubeconfig named"
+        "mount --bind {hosts} /etc/hosts; mount --bind /dev/null /etc/resolv.conf; exec marline \
+         agent --register-node --kubeconfig named"
     );
     let line = format!("{by_name}; exec unshare --mount sh -ec '{agent}'");
     let agent = world.start("n2", world.shell(&node, &line));

@@ -10,15 +10,27 @@ use marline_testbed::{Run, World, eventually};
 use serde_json::json;
 
 tests! {
-    "root setpriv" => [the_demo_needs_no_root_and_no_other_program, without_privilege_each_command_says_what_to_do],
-    "kubectl curl" => [a_service_loses_nothing_through_rollouts_and_a_killed_up, the_readme_examples_work, the_api_needs_credentials_which_outlive_a_restart],
+    "root setpriv" => [
+        the_demo_needs_no_root_and_no_other_program,
+        without_privilege_each_command_says_what_to_do,
+    ],
+    "kubectl curl" => [
+        a_service_loses_nothing_through_rollouts_and_a_killed_up,
+        the_readme_examples_work,
+        the_api_needs_credentials_which_outlive_a_restart,
+    ],
     "" => [
-        a_lab_has_its_hosts_and_returns_the_exit_status, manifests_apply_as_people_save_them, a_broken_manifest_names_its_line_and_applies_nothing,
-        overlapping_ranges_are_refused_before_anything_changes, a_default_range_gives_way_to_a_home_network, reset_leaves_nothing,
+        a_lab_has_its_hosts_and_returns_the_exit_status,
+        manifests_apply_as_people_save_them,
+        a_broken_manifest_names_its_line_and_applies_nothing,
+        overlapping_ranges_are_refused_before_anything_changes,
+        a_default_range_gives_way_to_a_home_network,
+        reset_leaves_nothing,
     ],
 }
 
-const STAGING: &str = "apiVersion: v1\nkind: Service\nmetadata: {name: staging}\nspec:\n  type: NodePort\n  selector: {app: jupiter}\n  ports: [{port: 1337}]\n";
+const STAGING: &str = "apiVersion: v1\nkind: Service\nmetadata: {name: staging}\nspec:\n  type: \
+                       NodePort\n  selector: {app: jupiter}\n  ports: [{port: 1337}]\n";
 
 fn as_nobody(world: &World, line: &str) -> std::process::Command {
     std::fs::set_permissions(world.path(""), std::fs::Permissions::from_mode(0o755)).unwrap();
@@ -41,7 +53,9 @@ fn without_privilege_each_command_says_what_to_do(world: &World) {
         .fails_with(&["needs root", "marline lab"]);
     as_nobody(world, "./copy run a -- true").fails_with(&["needs root"]);
     // This limit is the new user namespace's own.
-    let forbidden = "unshare --user --map-root-user sh -c 'echo 0 > /proc/sys/user/max_user_namespaces; exec setpriv --bounding-set -all ./copy demo'";
+    let forbidden = "unshare --user --map-root-user sh -c 'echo 0 > \
+                     /proc/sys/user/max_user_namespaces; exec setpriv --bounding-set -all ./copy \
+                     demo'";
     as_nobody(world, forbidden).fails_with(&["user namespaces", "sudo"]);
 }
 
@@ -157,7 +171,14 @@ fn the_api_needs_credentials_which_outlive_a_restart(world: &World) {
             .ok(),
         &["kubernetes"],
     );
-    assert_eq!(cluster.sh(0, "stat -c %a n1/kubeconfig n1/agent.sock n1/api | xargs; cat /proc/sys/net/ipv4/conf/*/route_localnet | sort -u"), "600 600 700\n0");
+    assert_eq!(
+        cluster.sh(
+            0,
+            "stat -c %a n1/kubeconfig n1/agent.sock n1/api | xargs; cat \
+             /proc/sys/net/ipv4/conf/*/route_localnet | sort -u"
+        ),
+        "600 600 700\n0"
+    );
     cluster
         .on(0, "marline up --cluster-network priv0")
         .fails_with(&["in use by another `marline up`"]);
@@ -170,7 +191,8 @@ fn the_api_needs_credentials_which_outlive_a_restart(world: &World) {
 }
 
 fn a_lab_has_its_hosts_and_returns_the_exit_status(world: &World) {
-    let script = "marline lab exec node-3 -- marline node-ip; marline lab exec outside -- marline node-ip; marline lab exec nowhere -- true || exit 7";
+    let script = "marline lab exec node-3 -- marline node-ip; marline lab exec outside -- marline \
+                  node-ip; marline lab exec nowhere -- true || exit 7";
     let finished = world
         .shell(
             &world.switch,
@@ -199,7 +221,18 @@ fn manifests_apply_as_people_save_them(world: &World) {
         )
         .replace('\n', "\r\n"),
     );
-    world.write("all/2.json", json!({"apiVersion": "v1", "kind": "List", "items": [service("later/c", json!({})), {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": "later"}}]}).to_string());
+    world.write(
+        "all/2.json",
+        json!({
+            "apiVersion": "v1",
+            "kind": "List",
+            "items": [
+                service("later/c", json!({})),
+                {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": "later"}},
+            ],
+        })
+        .to_string(),
+    );
     world.write(
         "all/3.yml",
         format!("\u{feff}{}", named("d"))
@@ -278,7 +311,16 @@ fn overlapping_ranges_are_refused_before_anything_changes(world: &World) {
             .shell(&host, &format!("marline up {flags}"))
             .fails_with(&words);
     }
-    assert_eq!(world.shell(&host, "nft list ruleset; ip route show proto 109; ls -d n1 2>/dev/null || :; cat /proc/sys/net/ipv4/ip_forward").ok(), "0");
+    assert_eq!(
+        world
+            .shell(
+                &host,
+                "nft list ruleset; ip route show proto 109; ls -d n1 2>/dev/null || :; cat \
+                 /proc/sys/net/ipv4/ip_forward"
+            )
+            .ok(),
+        "0"
+    );
 }
 
 fn a_default_range_gives_way_to_a_home_network(world: &World) {
@@ -308,7 +350,8 @@ fn reset_leaves_nothing(world: &World) {
             "--encapsulation vxlan --cni-bin-dir cni --cni-conf-dir cni",
         )
     });
-    let picture = "nft list ruleset; ip -o link | cut -d: -f2; for v in 4 6; do ip -$v route show table all | grep -v 'fe80\\|ff00'; ip -$v rule; done; ls -A cni";
+    let picture = "nft list ruleset; ip -o link | cut -d: -f2; for v in 4 6; do ip -$v route show \
+                   table all | grep -v 'fe80\\|ff00'; ip -$v rule; done; ls -A cni";
     let before = world
         .shell(
             &nodes[0],

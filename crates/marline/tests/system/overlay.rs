@@ -12,11 +12,20 @@ use crate::services::DUAL_STACK;
 
 tests! {
     "" => [
-        without_encapsulation_the_networks_routers_carry_the_pods, pod_traffic_may_use_the_public_link_where_that_is_its_way,
-        every_path_works_under_any_reverse_path_filter, a_node_off_the_link_is_reached_by_tunnel, only_known_nodes_may_use_the_tunnel, routes_return_with_their_link, damage_is_repaired_though_its_notices_were_lost],
+        without_encapsulation_the_networks_routers_carry_the_pods,
+        pod_traffic_may_use_the_public_link_where_that_is_its_way,
+        every_path_works_under_any_reverse_path_filter,
+        a_node_off_the_link_is_reached_by_tunnel,
+        only_known_nodes_may_use_the_tunnel,
+        routes_return_with_their_link,
+        damage_is_repaired_though_its_notices_were_lost,
+    ],
     "ping" => [the_mtu_comes_from_the_carrying_link],
     "ethtool conntrack" => [outer_packets_are_not_translated_and_offload_stays_off],
-    "curl" => [whatever_is_removed_is_repaired_logged_and_counted, a_change_to_one_peer_does_not_read_all_routes],
+    "curl" => [
+        whatever_is_removed_is_repaired_logged_and_counted,
+        a_change_to_one_peer_does_not_read_all_routes,
+    ],
 }
 
 fn pair(cluster: &Cluster) -> [Pod; 2] {
@@ -32,12 +41,30 @@ fn every_path_works_under_any_reverse_path_filter(world: &World) {
         [serve(&world.outside(), 80), serve(&cluster.nodes[1], 80)],
     );
     // The addresses are the node's own blocks', so that only the check at the veth can tell.
-    let forgeries = [("ip", "169.254.1.1", 32), ("ip6", "fe80::1", 128)].into_iter().enumerate().map(|(family, (word, gateway, length))| {
-        let address = marline_model::net::nth(ipnet::IpNet::new_assert(a.addresses[family], length - 6).trunc(), 60).unwrap();
-        let (target, rule) = (b.addresses[family], format!("{word} saddr {address} udp dport 9"));
-        let line = format!("ip addr add {address} dev eth0 nodad 2>&1; ip route add {target} via {gateway} dev eth0 onlink src {address}; echo > /dev/udp/{target}/9; ip route del {target}; ip addr del {address}/{length} dev eth0");
-        (line, count(world, &cluster.nodes[0], "prerouting", &rule), count(world, &b, "input", &rule))
-    });
+    let forgeries = [("ip", "169.254.1.1", 32), ("ip6", "fe80::1", 128)]
+        .into_iter()
+        .enumerate()
+        .map(|(family, (word, gateway, length))| {
+            let address = marline_model::net::nth(
+                ipnet::IpNet::new_assert(a.addresses[family], length - 6).trunc(),
+                60,
+            )
+            .unwrap();
+            let (target, rule) = (
+                b.addresses[family],
+                format!("{word} saddr {address} udp dport 9"),
+            );
+            let line = format!(
+                "ip addr add {address} dev eth0 nodad 2>&1; ip route add {target} via {gateway} \
+                 dev eth0 onlink src {address}; echo > /dev/udp/{target}/9; ip route del \
+                 {target}; ip addr del {address}/{length} dev eth0"
+            );
+            (
+                line,
+                count(world, &cluster.nodes[0], "prerouting", &rule),
+                count(world, &b, "input", &rule),
+            )
+        });
     let forgeries: Vec<_> = forgeries.collect();
     for mode in ["auto", "vxlan"] {
         cluster.nodes[1].flags = format!("{DUAL_STACK} --encapsulation {mode}");
@@ -48,7 +75,15 @@ fn every_path_works_under_any_reverse_path_filter(world: &World) {
                 .contains("marline-vxlan")
         });
         for filter in 0..3 {
-            (0..2).for_each(|node| drop(cluster.sh(node, &format!("for file in /proc/sys/net/ipv4/conf/*/rp_filter; do echo {filter} > $file; done"))));
+            (0..2).for_each(|node| {
+                drop(cluster.sh(
+                    node,
+                    &format!(
+                        "for file in /proc/sys/net/ipv4/conf/*/rp_filter; do echo {filter} > \
+                         $file; done"
+                    ),
+                ))
+            });
             for (family, node) in [cluster.nodes[1].private, marline_testbed::PRIVATE.v6(12)]
                 .into_iter()
                 .enumerate()
@@ -77,11 +112,23 @@ fn every_path_works_under_any_reverse_path_filter(world: &World) {
 
 fn without_encapsulation_the_networks_routers_carry_the_pods(world: &World) {
     let nodes = [0, 1].map(|index| Node::new(world, index, "--encapsulation none"));
-    world.shell(&world.switch, "ip addr add 10.70.0.1/24 dev priv0; sysctl -q net.ipv4.ip_forward=1 net.ipv4.conf.{all,priv0}.send_redirects=0").ok();
+    world
+        .shell(
+            &world.switch,
+            "ip addr add 10.70.0.1/24 dev priv0; sysctl -q net.ipv4.ip_forward=1 \
+             net.ipv4.conf.{all,priv0}.send_redirects=0",
+        )
+        .ok();
     world
         .shell(&nodes[0], "ip route replace default via 10.68.48.1")
         .ok();
-    world.shell(&nodes[1], "ip addr flush dev priv0; ip addr add 10.70.0.12/24 dev priv0; ip route replace default via 10.70.0.1").ok();
+    world
+        .shell(
+            &nodes[1],
+            "ip addr flush dev priv0; ip addr add 10.70.0.12/24 dev priv0; ip route replace \
+             default via 10.70.0.1",
+        )
+        .ok();
     let cluster = Cluster::of(world, nodes.into());
     let [a, b] = [cluster.pod(0, "a", ""), cluster.pod(1, "b", "")];
     world
@@ -101,8 +148,20 @@ fn without_encapsulation_the_networks_routers_carry_the_pods(world: &World) {
 
 fn a_node_off_the_link_is_reached_by_tunnel(world: &World) {
     let nodes = [0, 1, 2].map(|index| Node::new(world, index, DUAL_STACK));
-    world.shell(&world.switch, "ip addr add 10.70.0.1/24 dev priv0; sysctl -q net.ipv4.ip_forward=1 net.ipv4.conf.{all,priv0}.send_redirects=0").ok();
-    world.shell(&nodes[2], "ip addr flush dev priv0; ip addr add 10.70.0.13/24 dev priv0; ip route add 10.68.48.0/22 via 10.70.0.1").ok();
+    world
+        .shell(
+            &world.switch,
+            "ip addr add 10.70.0.1/24 dev priv0; sysctl -q net.ipv4.ip_forward=1 \
+             net.ipv4.conf.{all,priv0}.send_redirects=0",
+        )
+        .ok();
+    world
+        .shell(
+            &nodes[2],
+            "ip addr flush dev priv0; ip addr add 10.70.0.13/24 dev priv0; ip route add \
+             10.68.48.0/22 via 10.70.0.1",
+        )
+        .ok();
     nodes[..2].iter().for_each(|node| {
         drop(
             world
@@ -136,7 +195,8 @@ fn only_known_nodes_may_use_the_tunnel(world: &World) {
         cluster.sh(1, "ip -br link show marline-vxlan | awk '{print $3}'"),
     );
     let tunnel = format!(
-        "ip link add vx up type vxlan id 28012 remote 10.68.48.12 dstport 4789; ip addr add 172.31.0.1/32 dev vx; ip route add {0} dev vx; ip neigh add {0} lladdr {mac} dev vx",
+        "ip link add vx up type vxlan id 28012 remote 10.68.48.12 dstport 4789; ip addr add \
+         172.31.0.1/32 dev vx; ip route add {0} dev vx; ip neigh add {0} lladdr {mac} dev vx",
         b.ip()
     );
     let newcomer = world.host("n9", 19);
@@ -186,14 +246,23 @@ fn routes_return_with_their_link(world: &World) {
     let pods = [0, 1, 2].map(|node| cluster.pod(node, &format!("p{node}"), ""));
     await_sync(&cluster, 1);
     let before = cluster.kernel_state(1);
-    let addresses = "ip addr replace 10.68.48.12/22 dev priv0; ip addr replace fd68:48::c/64 dev priv0; ip link set priv0 up";
+    let addresses = "ip addr replace 10.68.48.12/22 dev priv0; ip addr replace fd68:48::c/64 dev \
+                     priv0; ip link set priv0 up";
     cluster.sh(
         1,
         &format!("ip link set priv0 down; sleep 0.3; ip link set priv0 up; {addresses}"),
     );
     eventually([""; 0], || differences(&before, &cluster.kernel_state(1)));
     let mac = cluster.sh(1, "ip -br link show priv0 | awk '{print $3}'");
-    world.shell(&world.switch, &format!("ip link del priv0-12; sleep 0.3; ip link add priv0-12 up master priv0 type veth peer priv0 address {mac} netns n2")).ok();
+    world
+        .shell(
+            &world.switch,
+            &format!(
+                "ip link del priv0-12; sleep 0.3; ip link add priv0-12 up master priv0 type veth \
+                 peer priv0 address {mac} netns n2"
+            ),
+        )
+        .ok();
     cluster.sh(1, addresses);
     eventually([""; 0], || differences(&before, &cluster.kernel_state(1)));
     [0, 2].into_iter().for_each(|peer| {
@@ -205,7 +274,17 @@ fn routes_return_with_their_link(world: &World) {
 
 fn the_mtu_comes_from_the_carrying_link(world: &World) {
     let nodes = [0, 1].map(|index| Node::new(world, index, "--encapsulation vxlan"));
-    nodes.iter().for_each(|node| drop(world.shell(node, "ip link set priv0 mtu 1450; nft 'add table ip t { chain c { type filter hook output priority 0; icmp type destination-unreachable drop; }; }'").ok()));
+    nodes.iter().for_each(|node| {
+        drop(
+            world
+                .shell(
+                    node,
+                    "ip link set priv0 mtu 1450; nft 'add table ip t { chain c { type filter hook \
+                     output priority 0; icmp type destination-unreachable drop; }; }'",
+                )
+                .ok(),
+        )
+    });
     let cluster = Cluster::of(world, nodes.into());
     let [a, b] = pair(&cluster);
     assert_has(
@@ -292,7 +371,8 @@ fn whatever_is_removed_is_repaired_logged_and_counted(world: &World) {
     for damage in [
         "nft flush ruleset".to_owned(),
         format!(
-            "nft delete element ip marline endpoints '{{ {} . tcp . 80 . 0 }}' || nft flush map ip marline endpoints",
+            "nft delete element ip marline endpoints '{{ {} . tcp . 80 . 0 }}' || nft flush map \
+             ip marline endpoints",
             target.ip()
         ),
         "nft insert rule ip marline prerouting drop".to_owned(),
@@ -300,9 +380,15 @@ fn whatever_is_removed_is_repaired_logged_and_counted(world: &World) {
         format!("ip route del {}", a.ip()),
         "ip route flush proto 109".to_owned(),
         "ip rule del priority 10900".to_owned(),
-        "ip neigh show dev marline-vxlan nud permanent | while read -r to _; do ip neigh del $to dev marline-vxlan; done".to_owned(),
-        "ip neigh show dev marline-vxlan | while read -r to _ mac _; do ip neigh replace $to lladdr $mac dev marline-vxlan nud stale; done".to_owned(),
-        "bridge fdb show dev marline-vxlan | while read -r mac _; do bridge fdb del $mac dev marline-vxlan; done".to_owned(),
+        "ip neigh show dev marline-vxlan nud permanent | while read -r to _; do ip neigh del $to \
+         dev marline-vxlan; done"
+            .to_owned(),
+        "ip neigh show dev marline-vxlan | while read -r to _ mac _; do ip neigh replace $to \
+         lladdr $mac dev marline-vxlan nud stale; done"
+            .to_owned(),
+        "bridge fdb show dev marline-vxlan | while read -r mac _; do bridge fdb del $mac dev \
+         marline-vxlan; done"
+            .to_owned(),
         "ip link set marline-vxlan address 02:00:00:00:00:01".to_owned(),
         "ip link del marline-vxlan".to_owned(),
         "sysctl -q net.ipv4.ip_forward=0".to_owned(),
@@ -358,8 +444,16 @@ fn damage_is_repaired_though_its_notices_were_lost(world: &World) {
     let overrun = || cluster.sh(0, "awk 'NR > 1 && $9 > 0' /proc/net/netlink | wc -l") == "2";
     agent.signal(rustix::process::Signal::STOP);
     within(180, true, || {
-        cluster.sh(0, "printf 'route add blackhole 172.30.0.%s\\n' {1..250} | sed 'p; s/ add / del /' | ip -batch -");
-        cluster.sh(0, "(echo add table ip noise; printf 'add chain ip noise c%s\\n' {1..1000}; echo delete table ip noise) | nft -f -");
+        cluster.sh(
+            0,
+            "printf 'route add blackhole 172.30.0.%s\\n' {1..250} | sed 'p; s/ add / del /' | ip \
+             -batch -",
+        );
+        cluster.sh(
+            0,
+            "(echo add table ip noise; printf 'add chain ip noise c%s\\n' {1..1000}; echo delete \
+             table ip noise) | nft -f -",
+        );
         overrun()
     });
     world.shell(&doomed, "ip link del eth0").ok();
@@ -439,7 +533,11 @@ fn pod_traffic_may_use_the_public_link_where_that_is_its_way(world: &World) {
     assert_eq!(guarded(&cluster), [true, false]);
 
     // The public network's IPv6 has a link of its own.
-    cluster.sh(1, "ip link add pub1 up type veth peer far; ip link set far up; ip addr add 2001:db8:6::c/64 dev pub1 nodad");
+    cluster.sh(
+        1,
+        "ip link add pub1 up type veth peer far; ip link set far up; ip addr add 2001:db8:6::c/64 \
+         dev pub1 nodad",
+    );
     cluster.nodes[1].flags = (cluster.nodes[1].flags).replace("fd68:48::/64", "2001:db8:6::/64");
     cluster.restart(1);
     assert_has(

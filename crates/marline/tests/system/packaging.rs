@@ -4,7 +4,10 @@ use marline_testbed::process::assert_has;
 use marline_testbed::{Run, World};
 use serde_json::Value;
 
-tests! { "helm" => [the_chart_renders_what_install_prints], "image dpkg-deb" => [the_tarball_and_the_deb_play_the_demo] }
+tests! {
+    "helm" => [the_chart_renders_what_install_prints],
+    "image dpkg-deb" => [the_tarball_and_the_deb_play_the_demo],
+}
 
 const SOURCE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../..");
 
@@ -23,7 +26,15 @@ fn the_chart_renders_what_install_prints(world: &World) {
         "",
         "--dns --set-node-addresses --cluster-network=eth1 --without=services",
     ] {
-        let values = world.write("values.json", serde_json::json!({"image": "a:1", "apiServer": "https://10.0.0.1:6443", "args": flags.split_whitespace().collect::<Vec<_>>()}).to_string());
+        let values = world.write(
+            "values.json",
+            serde_json::json!({
+                "image": "a:1",
+                "apiServer": "https://10.0.0.1:6443",
+                "args": flags.split_whitespace().collect::<Vec<_>>(),
+            })
+            .to_string(),
+        );
         let printed = objects(format!(
             "marline install --image a:1 --api-server https://10.0.0.1:6443 {flags}"
         ));
@@ -42,7 +53,8 @@ fn the_chart_renders_what_install_prints(world: &World) {
 fn the_tarball_and_the_deb_play_the_demo(world: &World) {
     let image = std::env::var("MARLINE_TEST_IMAGE").unwrap();
     let unpack = format!(
-        "tar -xOf {image} layer.tar | tar -x; {SOURCE}/scripts/package out usr/local/bin/marline; tar -xf out/*.tar.gz; dpkg-deb -x out/*.deb deb; find deb"
+        "tar -xOf {image} layer.tar | tar -x; {SOURCE}/scripts/package out usr/local/bin/marline; \
+         tar -xf out/*.tar.gz; dpkg-deb -x out/*.deb deb; find deb"
     );
     assert_has(
         &world.shell(&world.switch, &unpack).ok(),

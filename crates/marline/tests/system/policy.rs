@@ -15,7 +15,12 @@ use crate::services::DUAL_STACK;
 
 tests! {
     "" => [
-        a_long_rule_is_written_once_for_all_its_pods, a_pod_whose_labels_are_unknown_waits, a_new_pod_is_guarded_from_its_first_packet, an_old_pod_object_lends_its_address_no_rights, without_policy_nothing_is_denied],
+        a_long_rule_is_written_once_for_all_its_pods,
+        a_pod_whose_labels_are_unknown_waits,
+        a_new_pod_is_guarded_from_its_first_packet,
+        an_old_pod_object_lends_its_address_no_rights,
+        without_policy_nothing_is_denied,
+    ],
     "conntrack" => [random_policies_agree_with_a_naive_reading],
     "curl" => [policy_is_judged_after_translation_and_outlives_the_agent],
 }
@@ -124,10 +129,21 @@ fn random_policy(random: &mut fastrand::Rng, name: &str, addresses: &[IpAddr]) -
         (0 | 1, _) => json!({}),
         (2 | 3, value) => json!({"matchLabels": {key: value}}),
         (4, value) => {
-            json!({"matchExpressions": [{"key": key, "operator": random.choice(["In", "NotIn"]), "values": [value]}]})
+            json!({
+                "matchExpressions": [{
+                    "key": key,
+                    "operator": random.choice(["In", "NotIn"]),
+                    "values": [value],
+                }],
+            })
         }
         _ => {
-            json!({"matchExpressions": [{"key": key, "operator": random.choice(["Exists", "DoesNotExist"])}]})
+            json!({
+                "matchExpressions": [{
+                    "key": key,
+                    "operator": random.choice(["Exists", "DoesNotExist"]),
+                }],
+            })
         }
     };
     let peer = |random: &mut fastrand::Rng| match (
@@ -137,11 +153,19 @@ fn random_policy(random: &mut fastrand::Rng, name: &str, addresses: &[IpAddr]) -
         (0, _) => json!({"podSelector": selector(random, "app")}),
         (1, _) => json!({"namespaceSelector": selector(random, "team")}),
         (2, _) => {
-            json!({"podSelector": selector(random, "app"), "namespaceSelector": selector(random, "team")})
+            json!({
+                "podSelector": selector(random, "app"),
+                "namespaceSelector": selector(random, "team"),
+            })
         }
         (3, one) => json!({"ipBlock": {"cidr": one}}),
         (_, one) => {
-            json!({"ipBlock": {"cidr": if one.addr().is_ipv4() { "0.0.0.0/0" } else { "::/0" }, "except": [one]}})
+            json!({
+                "ipBlock": {
+                    "cidr": if one.addr().is_ipv4() {"0.0.0.0/0"} else {"::/0"},
+                    "except": [one],
+                },
+            })
         }
     };
     let port = |random: &mut fastrand::Rng| {
@@ -157,9 +181,19 @@ fn random_policy(random: &mut fastrand::Rng, name: &str, addresses: &[IpAddr]) -
         port["protocol"] = json!(random.choice(["TCP", "TCP", "UDP", "UDP", "SCTP"]));
         port
     };
-    let mut spec = json!({"podSelector": selector(random, "app"), "policyTypes": random.choice([&["Ingress"][..], &["Egress"], &["Ingress", "Egress"]])});
+    let mut spec = json!({
+        "podSelector": selector(random, "app"),
+        "policyTypes": random.choice([&["Ingress"][..], &["Egress"], &["Ingress", "Egress"]]),
+    });
     for (rules, peers) in [("ingress", "from"), ("egress", "to")] {
-        spec[rules] = (0..random.u8(0..4)).map(|_| json!({peers: (0..random.u8(0..3)).map(|_| peer(random)).collect::<Value>(), "ports": (0..random.u8(0..3)).map(|_| port(random)).collect::<Value>()})).collect();
+        spec[rules] = (0..random.u8(0..4))
+            .map(|_| {
+                json!({
+                    peers: (0..random.u8(0..3)).map(|_| peer(random)).collect::<Value>(),
+                    "ports": (0..random.u8(0..3)).map(|_| port(random)).collect::<Value>(),
+                })
+            })
+            .collect();
     }
     object("NetworkPolicy", name, spec)
 }
@@ -172,7 +206,11 @@ fn random_policies_agree_with_a_naive_reading(world: &World) {
     let names = ["a/p0", "a/p1", "a/p2", "b/p3", "b/p4"];
     let start = |(index, name): (usize, &&str)| {
         let mut pod = objects::pod(name, &cluster.nodes[index % 2].name, "");
-        pod["spec"]["containers"][0]["ports"] = json!([{"name": "web", "containerPort": 8080 + index % 2, "protocol": if index % 3 == 0 { "UDP" } else { "TCP" }}]);
+        pod["spec"]["containers"][0]["ports"] = json!([{
+            "name": "web",
+            "containerPort": 8080 + index % 2,
+            "protocol": if index % 3 == 0 {"UDP"} else {"TCP"},
+        }]);
         cluster.pod_from(index % 2, &pod, Value::Null)
     };
     let mut pods: Vec<_> = names.iter().enumerate().map(start).collect();
@@ -189,7 +227,9 @@ fn random_policies_agree_with_a_naive_reading(world: &World) {
     for seed in 0..12 {
         let mut random = fastrand::Rng::with_seed(seed);
         let mut relabel = |kind: &str, name: &str, key: &str| {
-            cluster.api.patch(kind, name, json!({"metadata": {"labels": {key: random.choice([Some("x"), Some("y"), None]).unwrap()}}}))
+            cluster.api.patch(kind, name, json!({
+                "metadata": {"labels": {key: random.choice([Some("x"), Some("y"), None]).unwrap()}},
+            }))
         };
         let namespaces =
             ["a", "b"].map(|name| relabel("Namespace", name, "team")["metadata"]["labels"].take());
@@ -261,7 +301,11 @@ fn only_friends(name: &str, subject: &str) -> Value {
     object(
         "NetworkPolicy",
         name,
-        json!({"podSelector": {"matchLabels": {"app": subject}}, "ingress": [{"from": friends}], "egress": [{"to": friends}]}),
+        json!({
+            "podSelector": {"matchLabels": {"app": subject}},
+            "ingress": [{"from": friends}],
+            "egress": [{"to": friends}],
+        }),
     )
 }
 
@@ -275,7 +319,8 @@ fn a_new_pod_is_guarded_from_its_first_packet(world: &World) {
     .map(|(node, name, labels)| cluster.pod(node, name, labels));
     cluster.api.create(&only_friends("friends", "guarded"));
     (0..2).for_each(|node| await_sync(&cluster, node));
-    // With no node in its spec, the agent's watch never brings this Pod: the longest delay there is.
+    // With no node in its spec, the agent's watch never brings this Pod: the longest delay there
+    // is.
     let arrived = count(world, &stranger, "input", "meta l4proto { tcp, udp }");
     let (new, added) = cluster.add(
         1,
@@ -357,7 +402,10 @@ fn policy_is_judged_after_translation_and_outlives_the_agent(world: &World) {
     let metric = |name| world.metric(&cluster.nodes[1], name);
     let watches = || metric("marline_policy_watches_all_pods");
     assert_eq!(watches(), 0.0);
-    let rule = json!({"from": [{"podSelector": {"matchLabels": {"role": "friend"}}}], "ports": [{"port": POD_PORT}]});
+    let rule = json!({
+        "from": [{"podSelector": {"matchLabels": {"role": "friend"}}}],
+        "ports": [{"port": POD_PORT}],
+    });
     cluster.api.create(&object(
         "NetworkPolicy",
         "web",
@@ -395,7 +443,10 @@ fn a_long_rule_is_written_once_for_all_its_pods(world: &World) {
         .chain([pods[1].ip().to_string()])
         .map(|hole| format!("{hole}/32"))
         .collect();
-    let rule = json!({"from": [{"ipBlock": {"cidr": "0.0.0.0/0", "except": holes}}], "ports": [{"port": POD_PORT}]});
+    let rule = json!({
+        "from": [{"ipBlock": {"cidr": "0.0.0.0/0", "except": holes}}],
+        "ports": [{"port": POD_PORT}],
+    });
     cluster.api.create(&object(
         "NetworkPolicy",
         "long",

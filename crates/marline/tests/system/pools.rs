@@ -12,9 +12,14 @@ use serde_json::{Value, json};
 
 tests! {
     "" => [
-        a_borrowed_address_is_reachable_from_everywhere, annotations_and_selectors_choose_the_pool, calicos_settings_are_read,
-        node_cidr_mode_uses_the_nodes_ranges, a_pool_over_the_hosts_network_never_cuts_it_off, no_pod_gets_an_address_in_a_service_range,
-        a_full_pool_of_many_blocks_is_named_and_its_last_address_found, an_agent_creates_no_pool_over_the_hosts_network,
+        a_borrowed_address_is_reachable_from_everywhere,
+        annotations_and_selectors_choose_the_pool,
+        calicos_settings_are_read,
+        node_cidr_mode_uses_the_nodes_ranges,
+        a_pool_over_the_hosts_network_never_cuts_it_off,
+        no_pod_gets_an_address_in_a_service_range,
+        a_full_pool_of_many_blocks_is_named_and_its_last_address_found,
+        an_agent_creates_no_pool_over_the_hosts_network,
     ],
     "/usr/lib/cni/bridge" => [flannels_pods_keep_their_addresses_and_their_route],
     "conntrack" => [a_fixed_address_follows_its_pod],
@@ -85,7 +90,14 @@ fn annotations_and_selectors_choose_the_pool(world: &World) {
         "plain",
         json!({"cidr": "172.20.0.0/24", "blockSize": 28, "automatic": false, "natOutgoing": false}),
     ));
-    cluster.api.create(&object("AddressPool", "a-edge", json!({"cidr": "172.21.0.0/24", "nodeSelector": {"matchLabels": {"kubernetes.io/hostname": "n2"}}})));
+    cluster.api.create(&object(
+        "AddressPool",
+        "a-edge",
+        json!({
+            "cidr": "172.21.0.0/24",
+            "nodeSelector": {"matchLabels": {"kubernetes.io/hostname": "n2"}},
+        }),
+    ));
     let mut namespace = object("Namespace", "team", json!({}));
     namespace["metadata"]["annotations"] =
         json!({"cni.projectcalico.org/ipv4pools": "[\"172.20.0.0/24\"]"});
@@ -349,8 +361,19 @@ fn flannels_pods_keep_their_addresses_and_their_route(world: &World) {
     let mut cluster = Cluster::start(world, 2, "--ipam node-cidr");
     let old = sandbox("old");
     world.shell(&old, "ip link set lo up").ok();
-    let ipam = json!({"type": "host-local", "subnet": "10.244.1.0/24", "routes": [{"dst": "0.0.0.0/0"}], "dataDir": world.path("host-local")});
-    let config = json!({"cniVersion": "1.0.0", "name": "cbr0", "type": "bridge", "isGateway": true, "ipam": ipam});
+    let ipam = json!({
+        "type": "host-local",
+        "subnet": "10.244.1.0/24",
+        "routes": [{"dst": "0.0.0.0/0"}],
+        "dataDir": world.path("host-local"),
+    });
+    let config = json!({
+        "cniVersion": "1.0.0",
+        "name": "cbr0",
+        "type": "bridge",
+        "isGateway": true,
+        "ipam": ipam,
+    });
     let plugin = std::path::Path::new("/usr/lib/cni/bridge");
     let addresses = cni::addresses(&cni::call(
         plugin,
@@ -396,7 +419,8 @@ fn flannels_pods_keep_their_addresses_and_their_route(world: &World) {
 fn an_agent_creates_no_pool_over_the_hosts_network(world: &World) {
     let cluster = Cluster::start(world, 1, "");
     let node = Node::new(world, 1, "");
-    let line = "timeout 60 marline agent --register-node --kubeconfig n1/kubeconfig-peers --pod-cidr fd68:48::/56";
+    let line = "timeout 60 marline agent --register-node --kubeconfig n1/kubeconfig-peers \
+                --pod-cidr fd68:48::/56";
     let refused = world.shell(&node, line).finished();
     assert_eq!(refused.code, 1);
     assert_has(

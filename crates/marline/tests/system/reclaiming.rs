@@ -17,11 +17,17 @@ use crate::pools::{assert_all_connected, blocks_of};
 
 tests! {
     "" => [
-        a_reboot_frees_every_lease_and_a_restart_none, a_recreated_node_keeps_its_addresses, a_late_collector_spares_a_recreated_node,
-        a_deleted_nodes_blocks_are_collected, an_empty_block_is_given_back,
+        a_reboot_frees_every_lease_and_a_restart_none,
+        a_recreated_node_keeps_its_addresses,
+        a_late_collector_spares_a_recreated_node,
+        a_deleted_nodes_blocks_are_collected,
+        an_empty_block_is_given_back,
         a_pod_that_outlives_its_block_gets_it_back_or_is_reported,
     ],
-    "conntrack" => [a_reused_address_inherits_no_connections, an_unanswered_connection_never_reaches_the_next_owner],
+    "conntrack" => [
+        a_reused_address_inherits_no_connections,
+        an_unanswered_connection_never_reaches_the_next_owner,
+    ],
 }
 
 fn a_reboot_frees_every_lease_and_a_restart_none(world: &World) {

@@ -10,9 +10,12 @@ use crate::node_address::published;
 
 tests! {
     "" => [
-        a_renumbered_node_is_followed_without_a_restart, up_follows_its_own_address,
-        a_configured_address_outlasts_a_renumbering, two_nodes_can_swap_addresses,
-        neither_a_second_ipv6_address_nor_a_lost_default_route_moves_a_node, a_second_ipv6_address_becomes_no_external_ip,
+        a_renumbered_node_is_followed_without_a_restart,
+        up_follows_its_own_address,
+        a_configured_address_outlasts_a_renumbering,
+        two_nodes_can_swap_addresses,
+        neither_a_second_ipv6_address_nor_a_lost_default_route_moves_a_node,
+        a_second_ipv6_address_becomes_no_external_ip,
     ],
 }
 
@@ -24,7 +27,13 @@ fn a_renumbered_node_is_followed_without_a_restart(world: &World) {
             "--pod-cidr 192.168.0.0/16,fd00:1::/56 --cluster-network six0",
         )
     });
-    world.shell(&nodes[0], "ip link add six0 up type veth peer six0 netns n2; ip addr add 2001:db8:1::1/64 dev six0; ip route add 2001:db8:2::/64 dev six0").ok();
+    world
+        .shell(
+            &nodes[0],
+            "ip link add six0 up type veth peer six0 netns n2; ip addr add 2001:db8:1::1/64 dev \
+             six0; ip route add 2001:db8:2::/64 dev six0",
+        )
+        .ok();
     world
         .shell(
             &nodes[1],
@@ -41,7 +50,11 @@ fn a_renumbered_node_is_followed_without_a_restart(world: &World) {
             .collect::<Vec<_>>()
     };
     eventually(vec!["b"; 2], reached);
-    cluster.sh(1, "ip addr add 2001:db8:2::2/64 dev six0; ip addr del 2001:db8:1::2/64 dev six0; ip route add 2001:db8:1::/64 dev six0 metric 5");
+    cluster.sh(
+        1,
+        "ip addr add 2001:db8:2::2/64 dev six0; ip addr del 2001:db8:1::2/64 dev six0; ip route \
+         add 2001:db8:1::/64 dev six0 metric 5",
+    );
     eventually("2001:db8:2::2/64", || published(&cluster, "n2"));
     eventually(true, || {
         cluster
@@ -169,7 +182,11 @@ fn neither_a_second_ipv6_address_nor_a_lost_default_route_moves_a_node(world: &W
         |agent: &marline_testbed::Daemon| agent.log().matches("cluster traffic uses").count();
     let agent = start("first");
     // The overlap shows that the agent has looked at the host again.
-    cluster.sh(1, "ip addr add fd68:48::100/64 dev priv0; ip route del default; ip route add 10.96.7.0/24 dev pub0");
+    cluster.sh(
+        1,
+        "ip addr add fd68:48::100/64 dev priv0; ip route del default; ip route add 10.96.7.0/24 \
+         dev pub0",
+    );
     eventually(vec!["ranges-overlap"], || cluster.errors(1));
     assert_eq!(
         (uses(&agent), published(&cluster, "n2")),
@@ -201,7 +218,13 @@ fn a_second_ipv6_address_becomes_no_external_ip(world: &World) {
         assert_has(&before, &[&format!("2001:db8:113::{:x}", 11 + node)]);
 
         // The overlap shows that the agent has looked at the host again.
-        cluster.sh(node, &format!("ip addr add 2001:db8:113::10{node}/64 dev pub0 nodad; ip route add 10.96.7.0/24 dev pub0"));
+        cluster.sh(
+            node,
+            &format!(
+                "ip addr add 2001:db8:113::10{node}/64 dev pub0 nodad; ip route add 10.96.7.0/24 \
+                 dev pub0"
+            ),
+        );
         eventually(vec!["ranges-overlap"], || cluster.errors(node));
         assert_eq!(addresses(&cluster), before);
         cluster.sh(node, "ip route del 10.96.7.0/24");

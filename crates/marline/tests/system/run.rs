@@ -9,8 +9,12 @@ use serde_json::{Value, json};
 
 tests! {
     "" => [
-        a_command_gets_its_address_name_and_exit_status, a_pod_is_ready_once_its_ports_accept, a_killed_run_leaves_nothing_behind,
-        deleting_the_pod_ends_the_command, a_pod_written_through_the_api_is_left_alone, a_hang_up_ends_a_pod_except_under_nohup,
+        a_command_gets_its_address_name_and_exit_status,
+        a_pod_is_ready_once_its_ports_accept,
+        a_killed_run_leaves_nothing_behind,
+        deleting_the_pod_ends_the_command,
+        a_pod_written_through_the_api_is_left_alone,
+        a_hang_up_ends_a_pod_except_under_nohup,
     ],
 }
 
@@ -56,7 +60,17 @@ fn a_pod_is_ready_once_its_ports_accept(world: &World) {
         "web",
         json!({"selector": {"app": "web"}, "ports": [{"port": 80, "targetPort": "http"}]}),
     )));
-    let _pod = world.start("pod", cluster.on(0, &format!("mkfifo go; exec marline run web -l app=web --port http=9000 -- sh -c 'cat go; exec {}'", crate::server(9000))));
+    let _pod = world.start(
+        "pod",
+        cluster.on(
+            0,
+            &format!(
+                "mkfifo go; exec marline run web -l app=web --port http=9000 -- sh -c 'cat go; \
+                 exec {}'",
+                crate::server(9000)
+            ),
+        ),
+    );
     eventually(false, || {
         cluster.api.get("Endpoints", "web")["subsets"][0]["notReadyAddresses"].is_null()
     });
@@ -71,7 +85,8 @@ fn a_pod_is_ready_once_its_ports_accept(world: &World) {
 
 fn a_killed_run_leaves_nothing_behind(world: &World) {
     let mut cluster = Cluster::start(world, 1, "");
-    let leftovers = "ip -o link | grep -c mln; grep -c run- n1/leases.json; grep -la 'sleep.32[1]' /proc/[0-9]*/cmdline 2>/dev/null | wc -l";
+    let leftovers = "ip -o link | grep -c mln; grep -c run- n1/leases.json; grep -la \
+                     'sleep.32[1]' /proc/[0-9]*/cmdline 2>/dev/null | wc -l";
     for while_down in [false, true] {
         let pod = world.start(
             "pod",
@@ -101,7 +116,16 @@ fn a_killed_run_leaves_nothing_behind(world: &World) {
 fn deleting_the_pod_ends_the_command(world: &World) {
     let cluster = Cluster::start(world, 1, "");
     for (trap, grace, code) in [("exit 5", 20, 5), ("", 1, 137)] {
-        let mut pod = world.start("pod", cluster.on(0, &format!("exec marline run web --grace-period {grace}s -- sh -c 'trap \"{trap}\" TERM; touch started; sleep 300 & wait'")));
+        let mut pod = world.start(
+            "pod",
+            cluster.on(
+                0,
+                &format!(
+                    "exec marline run web --grace-period {grace}s -- sh -c 'trap \"{trap}\" TERM; \
+                     touch started; sleep 300 & wait'"
+                ),
+            ),
+        );
         eventually(true, || std::fs::remove_file(world.path("started")).is_ok());
         cluster.api.delete("Pod", "web");
         assert_eq!(

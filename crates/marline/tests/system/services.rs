@@ -16,10 +16,16 @@ use serde_json::{Value, json};
 tests! {
     "" => [
         a_cluster_may_have_ipv6_only,
-        a_service_answers_everyone_in_both_families, an_empty_service_and_a_wrong_port_are_refused_at_once, a_pod_reaches_itself_through_its_service,
-        a_service_without_a_selector_uses_its_endpoints, a_bad_field_harms_only_its_service,
+        a_service_answers_everyone_in_both_families,
+        an_empty_service_and_a_wrong_port_are_refused_at_once,
+        a_pod_reaches_itself_through_its_service,
+        a_service_without_a_selector_uses_its_endpoints,
+        a_bad_field_harms_only_its_service,
     ],
-    "curl" => [a_terminating_endpoint_serves_until_a_ready_one_comes, a_failed_commit_keeps_the_rules_and_fails_the_health_check],
+    "curl" => [
+        a_terminating_endpoint_serves_until_a_ready_one_comes,
+        a_failed_commit_keeps_the_rules_and_fails_the_health_check,
+    ],
     "ping" => [nothing_for_the_service_range_leaves_the_node],
 }
 
@@ -40,7 +46,14 @@ fn a_service_answers_everyone_in_both_families(world: &World) {
     let cluster = Cluster::start(world, 2, DUAL_STACK);
     let (server, outside) = (cluster.pod(1, "web", "app=web"), world.outside());
     let clients = [cluster.pod(0, "far", ""), cluster.pod(1, "near", "")];
-    let stored = cluster.api.create(&service("web", json!({"type": "NodePort", "selector": {"app": "web"}, "ipFamilyPolicy": "RequireDualStack"})));
+    let stored = cluster.api.create(&service(
+        "web",
+        json!({
+            "type": "NodePort",
+            "selector": {"app": "web"},
+            "ipFamilyPolicy": "RequireDualStack",
+        }),
+    ));
     let _beyond = serve(&outside, POD_PORT);
     for (family, public) in [
         [11, 12, 250].map(|last| PUBLIC.v4(last)),
@@ -136,8 +149,25 @@ fn a_bad_field_harms_only_its_service(world: &World) {
         .shell(&outside, "ip route add 198.51.100.0/24 via 203.0.113.11")
         .ok();
     for (name, ranges, last) in [("bad", "fd00::/8", 1), ("good", "203.0.113.0/24", 2)] {
-        cluster.api.create(&service(name, json!({"type": "LoadBalancer", "selector": {"app": "web"}, "loadBalancerSourceRanges": [ranges]})));
-        cluster.api.patch("Service", name, json!({"status": {"loadBalancer": {"ingress": [{"ip": format!("198.51.100.{last}")}, {"ip": "2001:db8::9"}]}}}));
+        cluster.api.create(&service(
+            name,
+            json!({
+                "type": "LoadBalancer",
+                "selector": {"app": "web"},
+                "loadBalancerSourceRanges": [ranges],
+            }),
+        ));
+        cluster.api.patch(
+            "Service",
+            name,
+            json!({
+                "status": {
+                    "loadBalancer": {
+                        "ingress": [{"ip": format!("198.51.100.{last}")}, {"ip": "2001:db8::9"}],
+                    },
+                },
+            }),
+        );
     }
     eventually("web", || {
         ask(&outside, ([198, 51, 100, 2], 80).into()).name()
@@ -231,7 +261,11 @@ fn a_failed_commit_keeps_the_rules_and_fails_the_health_check(world: &World) {
     assert_eq!(cluster.errors(0), ["rules-missing"]);
     assert_eq!(cluster.cni(0, "STATUS", &pod).json()["code"], 51);
     let is_behind = || {
-        cluster.sh(0, "curl -s 127.0.0.1:10249/metrics | awk '/^kube.*last_queued/ {q = $2} /^kube.*last_timestamp/ {t = $2} END {print (q > t)}'")
+        cluster.sh(
+            0,
+            "curl -s 127.0.0.1:10249/metrics | awk '/^kube.*last_queued/ {q = $2} \
+             /^kube.*last_timestamp/ {t = $2} END {print (q > t)}'",
+        )
     };
     eventually("1", is_behind);
     let second = cluster_port(
@@ -262,7 +296,8 @@ fn nothing_for_the_service_range_leaves_the_node(world: &World) {
             .create(&service("web", json!({"selector": {"app": "web"}}))),
     );
     eventually("web", || ask(&pod, target).name());
-    // As if a router answered for the range, so that nothing but marline's rule holds a packet back.
+    // As if a router answered for the range, so that nothing but marline's rule holds a packet
+    // back.
     world
         .shell(&world.switch, "ip route add local 10.96.0.0/12 dev lo")
         .ok();

@@ -12,7 +12,10 @@ use marline_testbed::{Daemon, Host, PRIVATE, Run, World, cni, eventually};
 use serde_json::{Value, json};
 
 tests! {
-    "kubectl kube-apiserver etcd" => [two_real_tenants_get_working_addresses_from_a_real_super_cluster, the_delegation_survives_rejections_growth_and_kills],
+    "kubectl kube-apiserver etcd" => [
+        two_real_tenants_get_working_addresses_from_a_real_super_cluster,
+        the_delegation_survives_rejections_growth_and_kills,
+    ],
     "dig" => [an_embedded_tenant_waits_for_its_addresses],
 }
 
@@ -29,7 +32,8 @@ pub fn delegate(
         _ => format!("10.68.48.11:{port}"),
     };
     let flags = format!(
-        "--name {name} --tenant-kubeconfig {tenant} --super-kubeconfig {upper} --listen {listen} --endpoint-cidr 192.168.0.0/16 --orphan-grace 1s"
+        "--name {name} --tenant-kubeconfig {tenant} --super-kubeconfig {upper} --listen {listen} \
+         --endpoint-cidr 192.168.0.0/16 --orphan-grace 1s"
     );
     let log = world.path("logs").join(name);
     let _ = std::fs::remove_file(&log);
@@ -90,7 +94,13 @@ fn two_real_tenants_get_working_addresses_from_a_real_super_cluster(world: &Worl
     ]
     .map(start);
     let node = Node::new(world, 0, "");
-    upper.shell(world, "marline install | kubectl apply -f - && kubectl wait --for condition=Established crd --all").ok();
+    upper
+        .shell(
+            world,
+            "marline install | kubectl apply -f - && kubectl wait --for condition=Established crd \
+             --all",
+        )
+        .ok();
     let _agent = world.start(
         "agent",
         world.shell(
@@ -173,7 +183,14 @@ fn two_real_tenants_get_working_addresses_from_a_real_super_cluster(world: &Worl
     );
 
     // With nothing installed and the right to read only.
-    upper.shell(world, "kubectl create clusterrole reader --verb list --resource services,pods,endpointslices; kubectl create clusterrolebinding reader --clusterrole reader --group readers").ok();
+    upper
+        .shell(
+            world,
+            "kubectl create clusterrole reader --verb list --resource \
+             services,pods,endpointslices; kubectl create clusterrolebinding reader --clusterrole \
+             reader --group readers",
+        )
+        .ok();
     eventually(0, || {
         let line = "kubectl auth can-i list services -A --as reader --as-group readers";
         upper.shell(world, line).finished().code
@@ -329,8 +346,19 @@ fn the_delegation_survives_rejections_growth_and_kills(world: &World) {
 /// The super cluster's first range is full. At first the tenant will not take a second.
 fn grow_the_range(tenant: &Api, upper: &Api) {
     let hooks = "/apis/admissionregistration.k8s.io/v1/validatingwebhookconfigurations";
-    let rule = json!({"apiGroups": ["*"], "apiVersions": ["*"], "operations": ["CREATE"], "resources": ["servicecidrs"]});
-    let hook = json!({"name": "no.ranges.invalid", "clientConfig": {"url": "https://127.0.0.1:1"}, "rules": [rule], "sideEffects": "None", "admissionReviewVersions": ["v1"]});
+    let rule = json!({
+        "apiGroups": ["*"],
+        "apiVersions": ["*"],
+        "operations": ["CREATE"],
+        "resources": ["servicecidrs"],
+    });
+    let hook = json!({
+        "name": "no.ranges.invalid",
+        "clientConfig": {"url": "https://127.0.0.1:1"},
+        "rules": [rule],
+        "sideEffects": "None",
+        "admissionReviewVersions": ["v1"],
+    });
     tenant.ok(
         "POST",
         hooks,
@@ -364,7 +392,14 @@ fn grow_the_range(tenant: &Api, upper: &Api) {
 fn an_embedded_tenant_waits_for_its_addresses(world: &World) {
     let upper = Cluster::start(world, 1, "");
     let (host, pod) = (world.host("blue", 22), upper.pod(0, "web", ""));
-    let _tenant = world.start("blue-up", world.shell(&host, "exec marline up --cluster-network priv0 --service-cidr 10.200.0.0/24 --pod-cidr 10.201.0.0/24 --cluster-ip-assignment external"));
+    let _tenant = world.start(
+        "blue-up",
+        world.shell(
+            &host,
+            "exec marline up --cluster-network priv0 --service-cidr 10.200.0.0/24 --pod-cidr \
+             10.201.0.0/24 --cluster-ip-assignment external",
+        ),
+    );
     eventually(true, || world.path("blue/kubeconfig").exists());
     let api = Api::new(&host, &world.path("blue/kubeconfig"));
     let waiting = api.create(&service("web", json!({"type": "NodePort"})));

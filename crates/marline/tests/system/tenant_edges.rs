@@ -52,7 +52,8 @@ fn a_real_tenant_gets_only_what_it_can_store(world: &World) {
     };
     tenant.api.create(&at_port("older"));
     let line = format!(
-        "exec marline tenant --name red --tenant-kubeconfig {} --super-kubeconfig super/kubeconfig-peers --listen 10.68.48.11:9441 --orphan-grace 5m",
+        "exec marline tenant --name red --tenant-kubeconfig {} --super-kubeconfig \
+         super/kubeconfig-peers --listen 10.68.48.11:9441 --orphan-grace 5m",
         tenant.kubeconfig("admin")
     );
     let daemon = world.start("red", world.shell(&world.host("n1", 11), &line));
@@ -151,7 +152,8 @@ fn a_name_is_for_one_cluster(world: &World) {
         ("taken", "is not this tenant's"),
     ] {
         let line = format!(
-            "marline tenant --name {name} --tenant-kubeconfig blue/kubeconfig-peers --super-kubeconfig super/kubeconfig-peers"
+            "marline tenant --name {name} --tenant-kubeconfig blue/kubeconfig-peers \
+             --super-kubeconfig super/kubeconfig-peers"
         );
         world.shell(&world.switch, &line).fails_with(&[words]);
     }

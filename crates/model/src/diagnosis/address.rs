@@ -295,7 +295,8 @@ impl Picture {
                 "tunnel",
                 name,
                 format!(
-                    "{address} is node {name}'s own address in the pod network, on its tunnel or bridge."
+                    "{address} is node {name}'s own address in the pod network, on its tunnel or \
+                     bridge."
                 ),
             );
             let keeper = self
@@ -411,11 +412,13 @@ impl Picture {
         } else {
             let summary = if self.service_ranges.is_empty() {
                 format!(
-                    "{address} belongs to no pod, Service or node. It is outside the cluster, unless it is free in the Service range, which is not known."
+                    "{address} belongs to no pod, Service or node. It is outside the cluster, \
+                     unless it is free in the Service range, which is not known."
                 )
             } else {
                 format!(
-                    "{address} is outside the cluster: it is in no pod or Service range, and no node reports it."
+                    "{address} is outside the cluster: it is in no pod or Service range, and no \
+                     node reports it."
                 )
             };
             out = Explanation::new("outside", summary);

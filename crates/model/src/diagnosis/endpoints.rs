@@ -70,12 +70,14 @@ impl Picture {
             .filter(|(_, _, record)| !record.selector.is_empty())
         else {
             let message = format!(
-                "Service {name} has no selector, and no EndpointSlice gives it a ready endpoint for this port"
+                "Service {name} has no selector, and no EndpointSlice gives it a ready endpoint \
+                 for this port"
             );
             return Finding::error(
                 "no-endpoints",
                 message,
-                "Give it a selector, or write a slice whose port has the same name as the Service's.",
+                "Give it a selector, or write a slice whose port has the same name as the \
+                 Service's.",
             );
         };
         let selector = LabelSelector::from(record.selector.clone());
@@ -110,7 +112,8 @@ impl Picture {
                 ", ",
             );
             let message = format!(
-                "Service {name} sends to the port named {target:?}, which {names} lack; pod {} names {}",
+                "Service {name} sends to the port named {target:?}, which {names} lack; pod {} \
+                 names {}",
                 first.name(),
                 if has.is_empty() { "no port" } else { &has }
             );
@@ -131,9 +134,11 @@ impl Picture {
             return Finding::error(
                 "no-endpoints",
                 format!(
-                    "pod {first} matches Service {name} and is ready, but no EndpointSlice lists it"
+                    "pod {first} matches Service {name} and is ready, but no EndpointSlice lists \
+                     it"
                 ),
-                "Check the controller manager, and that the pod has an address of the Service's family.",
+                "Check the controller manager, and that the pod has an address of the Service's \
+                 family.",
             );
         }
         let sockets = pod
@@ -154,7 +159,8 @@ impl Picture {
             count(matched.len(), "pod")
         );
         let fix = format!(
-            "Make the pod pass its readiness check (under `marline run`: listen on every --port). See `kubectl -n {} describe pod {}`",
+            "Make the pod pass its readiness check (under `marline run`: listen on every --port). \
+             See `kubectl -n {} describe pod {}`",
             quoted(name.namespace()),
             quoted(first.name())
         );
@@ -268,7 +274,8 @@ impl Picture {
             .find(|socket| socket.port() == target.port() && socket.ip().is_loopback())
         {
             let message = format!(
-                "{target} ({who}) listens only on {socket}, which nothing outside the pod can reach"
+                "{target} ({who}) listens only on {socket}, which nothing outside the pod can \
+                 reach"
             );
             out.find(Finding::error(
                 "listens-on-loopback",

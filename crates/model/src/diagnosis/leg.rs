@@ -19,7 +19,8 @@ pub struct Leg<'a> {
     pub masqueraded: bool,
     pub protocol: Protocol,
     pub via: Option<(&'a Name, &'a ServicePort)>,
-    /// Where the packet is going as it leaves the client's node, if only another node translates it.
+    /// Where the packet is going as it leaves the client's node, if only another node translates
+    /// it.
     pub untranslated: Option<SocketAddr>,
 }
 
@@ -152,7 +153,8 @@ impl Picture {
                         join(peer.addresses.iter().take(1).map(ipnet::IpNet::addr), "")
                     ),
                     format!(
-                        "Check that {to} is up, and the link between them, or choose another --cluster-network."
+                        "Check that {to} is up, and the link between them, or choose another \
+                         --cluster-network."
                     ),
                 );
             }
@@ -206,10 +208,19 @@ impl Picture {
             match link.zip(needed) {
                 Some((link, needed)) if needed > link.mtu => {
                     let message = format!(
-                        "these pods' packets need an MTU of {needed} between the nodes, and {} on {node} has {}: small packets pass and large ones vanish",
+                        "these pods' packets need an MTU of {needed} between the nodes, and {} on \
+                         {node} has {}: small packets pass and large ones vanish",
                         link.link, link.mtu
                     );
-                    out.find(Finding::error("mtu-mismatch", message, format!("Restart the pods without --mtu, or if the network allows it, on {node}: `ip link set {} mtu {needed}`", super::endpoints::quoted(&link.link))));
+                    out.find(Finding::error(
+                        "mtu-mismatch",
+                        message,
+                        format!(
+                            "Restart the pods without --mtu, or if the network allows it, on \
+                             {node}: `ip link set {} mtu {needed}`",
+                            super::endpoints::quoted(&link.link)
+                        ),
+                    ));
                 }
                 _ if link.is_none() => {
                     out.not_inspected(format!("the links, routes and firewall of {node}"))

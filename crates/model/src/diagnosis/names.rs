@@ -96,7 +96,12 @@ impl Picture {
                         let message = format!(
                             "the cluster's DNS at {server} gives no answer for {candidate}"
                         );
-                        out.find(Finding::error("dns-silent", message, "Start marline on this node with DNS on, or see why the Service that has this address does not answer."));
+                        out.find(Finding::error(
+                            "dns-silent",
+                            message,
+                            "Start marline on this node with DNS on, or see why the Service that \
+                             has this address does not answer.",
+                        ));
                         return out;
                     }
                     (None, _) => {
@@ -108,9 +113,17 @@ impl Picture {
                         out.summary =
                             format!("{name} does not resolve as the cluster's Services say.");
                         let message = format!(
-                            "the cluster's DNS at {server} answers {candidate} with {said}, which is not what the API has"
+                            "the cluster's DNS at {server} answers {candidate} with {said}, which \
+                             is not what the API has"
                         );
-                        out.find(Finding::error("dns-differs", message, format!("Try again in case it was cached. Then check that the server reaches the API, and that its domain is {domain}.")));
+                        out.find(Finding::error(
+                            "dns-differs",
+                            message,
+                            format!(
+                                "Try again in case it was cached. Then check that the server \
+                                 reaches the API, and that its domain is {domain}."
+                            ),
+                        ));
                         return out;
                     }
                     _ => {}
@@ -155,9 +168,18 @@ impl Picture {
                 .filter(|_| lookup == Lookup::Elsewhere && bare.contains('.'))
             {
                 let message = format!(
-                    "{candidate} is tried before {bare} itself, and the search domain {suffix} answers with {said}. Resolvers take that address, and some give up on an empty answer or a failure"
+                    "{candidate} is tried before {bare} itself, and the search domain {suffix} \
+                     answers with {said}. Resolvers take that address, and some give up on an \
+                     empty answer or a failure"
                 );
-                out.find(Finding::error("search-suffix", message, format!("Write the name with a final dot, as `{bare}.`, or lower ndots in the pod's dnsConfig.")));
+                out.find(Finding::error(
+                    "search-suffix",
+                    message,
+                    format!(
+                        "Write the name with a final dot, as `{bare}.`, or lower ndots in the \
+                         pod's dnsConfig."
+                    ),
+                ));
             }
             if !outcome.is_empty() {
                 out.summary = format!("{name} resolves to {said}, as {candidate}.");
@@ -167,7 +189,17 @@ impl Picture {
         if !unasked {
             let first = bare.split('.').next().unwrap_or_default();
             let meant = self.services.keys().find(|service| service.name() == first);
-            let fix = meant.map_or("Check the spelling, and the namespace.".to_owned(), |service| format!("Service {service} is {}.{}; a headless one resolves only while a pod is ready.", service.name(), service.namespace()));
+            let fix = meant.map_or(
+                "Check the spelling, and the namespace.".to_owned(),
+                |service| {
+                    format!(
+                        "Service {service} is {}.{}; a headless one resolves only while a pod is \
+                         ready.",
+                        service.name(),
+                        service.namespace()
+                    )
+                },
+            );
             self.here
                 .iter()
                 .filter_map(|node| self.report(node))

@@ -101,11 +101,18 @@ impl Picture {
             "cluster traffic: marline's --cluster-network=CIDR, ADDRESS or INTERFACE",
         );
         if !node.is_registered_by_marline {
-            out.fact("to change", format!("status.hostIP: {kubelet_flag}, or its --cloud-provider=external with marline's --set-node-addresses"));
+            out.fact(
+                "to change",
+                format!(
+                    "status.hostIP: {kubelet_flag}, or its --cloud-provider=external with \
+                     marline's --set-node-addresses"
+                ),
+            );
         }
         if let Some((wanted, internal)) = wanted.zip(node.internal_ips.first()) {
             let message = format!(
-                "the kubelet of {name} reports {internal}, while pod traffic uses {wanted}; status.hostIP and the API server's calls to the kubelet use {internal}"
+                "the kubelet of {name} reports {internal}, while pod traffic uses {wanted}; \
+                 status.hostIP and the API server's calls to the kubelet use {internal}"
             );
             out.find(Finding::warning(
                 "node-address-differs",
@@ -167,7 +174,10 @@ impl Picture {
 
     pub(super) fn check_node(&self, out: &mut Explanation, name: &str) {
         let Some((node, seen)) = self.nodes.get(name).zip(self.inspections.get(name)) else {
-            return out.not_inspected(format!("node {name} itself; run this there, or with the right to exec into marline's pod on it"));
+            return out.not_inspected(format!(
+                "node {name} itself; run this there, or with the right to exec into marline's pod \
+                 on it"
+            ));
         };
         if let Some(report) = &seen.report {
             report
@@ -206,7 +216,8 @@ impl Picture {
         };
         if let Some((used, private)) = used.zip(seen.host.addresses.iter().find(is_better)) {
             let message = format!(
-                "cluster traffic of {name} uses the public address {used}, though {} has the private {}",
+                "cluster traffic of {name} uses the public address {used}, though {} has the \
+                 private {}",
                 private.link,
                 private.address()
             );

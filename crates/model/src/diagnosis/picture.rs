@@ -195,7 +195,8 @@ impl Picture {
         names.filter_map(|name| Some((name, self.service(name)?.1)))
     }
 
-    /// Of the Services at the address, one that has the port, in the order in which the agent prefers them.
+    /// Of the Services at the address, one that has the port, in the order in which the agent
+    /// prefers them.
     pub fn service_for(
         &self,
         target: SocketAddr,

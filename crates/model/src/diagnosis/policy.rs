@@ -39,7 +39,8 @@ impl Picture {
         Party { address, pod }
     }
 
-    /// Policy is judged from the API's objects, which the kernel follows only while the agent works.
+    /// Policy is judged from the API's objects, which the kernel follows only while the agent
+    /// works.
     pub(super) fn check_policy_is_current(&self, out: &mut Explanation, node: &str) {
         let is_ours = self
             .nodes
@@ -122,7 +123,8 @@ impl Picture {
         }
         let target = std::net::SocketAddr::new(server.address, port);
         let message = format!(
-            "{} is isolated for {direction} by NetworkPolicy {}, and no rule allows {} to reach {protocol} {target}, which is what policy sees after translation",
+            "{} is isolated for {direction} by NetworkPolicy {}, and no rule allows {} to reach \
+             {protocol} {target}, which is what policy sees after translation",
             self.describe(subject.address),
             join(binding.iter().map(|(name, _)| name), " and "),
             client.address,
@@ -169,7 +171,8 @@ impl Picture {
         );
         if !enforced || self.namespaces.is_empty() {
             finding.severity = crate::finding::Severity::Warning;
-            finding.message += "; but nothing is known to enforce policy there, or the namespaces could not be read";
+            finding.message += "; but nothing is known to enforce policy there, or the namespaces \
+                                could not be read";
         }
         out.find(finding);
     }

@@ -13,7 +13,8 @@ const SHOWN_MEMBERS: usize = 20;
 #[derive(Clone, Debug)]
 pub struct Client {
     pub source: Source,
-    /// Where its packets first meet the cluster's rules. For a client outside, that depends on the target.
+    /// Where its packets first meet the cluster's rules. For a client outside, that depends on the
+    /// target.
     pub node: Option<String>,
     pub addresses: Vec<IpAddr>,
     pub label: String,
@@ -126,10 +127,9 @@ impl Picture {
         let Some(address) = service.cluster_ips.first() else {
             let what = match &service.external_name {
                 Some(target) => format!("is only a DNS alias for {target}"),
-                None if service.headless => {
-                    "is headless: it has no address, and its name resolves to its ready pods"
-                        .to_owned()
-                }
+                None if service.headless => "is headless: it has no address, and its name \
+                                             resolves to its ready pods"
+                    .to_owned(),
                 None => "waits for an address from outside, as from `marline tenant`".to_owned(),
             };
             let mut out = Explanation {

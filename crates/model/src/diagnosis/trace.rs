@@ -51,7 +51,8 @@ impl Picture {
                         .any(|endpoint| endpoint.ready && endpoint.is_on(here))
                 });
             let message = format!(
-                "under externalTrafficPolicy: Local, {here} drops what reaches it for {}, since it has no ready endpoint; this follows the way through {serving}",
+                "under externalTrafficPolicy: Local, {here} drops what reaches it for {}, since \
+                 it has no ready endpoint; this follows the way through {serving}",
                 target.ip()
             );
             lacks.then(|| {
@@ -137,7 +138,15 @@ impl Picture {
                     patch_command(name, "type", "replace", "\"NodePort\"")
                 ),
             };
-            out.find(Finding::error("cluster-ip-from-outside", format!("{} is internal: only nodes translate it, and a host outside has no route that takes it to one", target.ip()), fix));
+            out.find(Finding::error(
+                "cluster-ip-from-outside",
+                format!(
+                    "{} is internal: only nodes translate it, and a host outside has no route \
+                     that takes it to one",
+                    target.ip()
+                ),
+                fix,
+            ));
         }
         let leg = Leg {
             client,
@@ -253,13 +262,38 @@ impl Picture {
                     .iter()
                     .any(|(_, socket)| socket.port() == target.port())
             });
-        self.all_services().flat_map(|(name, service)| service.ports.iter().map(move |port| (name, port))).find_map(|(name, port)| match port.node_port? {
-            number if number == target.port() => Some(Finding::error("wrong-port", format!("node {node} answers node ports on {}, not on {}", join(answering, ", "), target.ip()), "Use one of those addresses, or change --public-network.")),
-            number if port.port == target.port() && !listens && self.host_port(Some(node), target).is_none() => {
-                Some(Finding::error("wrong-port", format!("{} is the port of Service {name} on its ClusterIP; on a node it has {number}", port.port), format!("Connect to {} instead.", SocketAddr::new(target.ip(), number))))
-            }
-            _ => None,
-        })
+        self.all_services()
+            .flat_map(|(name, service)| service.ports.iter().map(move |port| (name, port)))
+            .find_map(|(name, port)| match port.node_port? {
+                number if number == target.port() => Some(Finding::error(
+                    "wrong-port",
+                    format!(
+                        "node {node} answers node ports on {}, not on {}",
+                        join(answering, ", "),
+                        target.ip()
+                    ),
+                    "Use one of those addresses, or change --public-network.",
+                )),
+                number
+                    if port.port == target.port()
+                        && !listens
+                        && self.host_port(Some(node), target).is_none() =>
+                {
+                    Some(Finding::error(
+                        "wrong-port",
+                        format!(
+                            "{} is the port of Service {name} on its ClusterIP; on a node it has \
+                             {number}",
+                            port.port
+                        ),
+                        format!(
+                            "Connect to {} instead.",
+                            SocketAddr::new(target.ip(), number)
+                        ),
+                    ))
+                }
+                _ => None,
+            })
     }
 
     fn wrong_port(&self, name: &Name, service: &Service, target: SocketAddr) -> Finding {
@@ -325,7 +359,8 @@ impl Picture {
             .filter(|address| !dispatch.admits(*address))
         {
             let message = format!(
-                "{address} is not within the loadBalancerSourceRanges of Service {name} ({}), so its packets are dropped",
+                "{address} is not within the loadBalancerSourceRanges of Service {name} ({}), so \
+                 its packets are dropped",
                 join(dispatch.allowed_sources.iter().flatten(), ", ")
             );
             let fix = patch_command(
@@ -343,16 +378,44 @@ impl Picture {
         let targets = match dispatch.backends_for(leg.source) {
             Backends::To(targets) => targets.in_order(),
             Backends::Refuse => {
-                out.hop(format!("  {node} refuses it: Service {name} has no ready endpoint"));
+                out.hop(format!(
+                    "  {node} refuses it: Service {name} has no ready endpoint"
+                ));
                 return out.find(self.why_no_endpoints(name, leg.via.map(|(_, port)| port)));
             }
-            Backends::Drop if leg.entry.is_none() => return out.not_inspected(format!("Service {name}, which answers only on the nodes of its endpoints; name a client with --from")),
+            Backends::Drop if leg.entry.is_none() => {
+                return out.not_inspected(format!(
+                    "Service {name}, which answers only on the nodes of its endpoints; name a \
+                     client with --from"
+                ));
+            }
             Backends::Drop => {
-                let policy = if dispatch.door == Door::ClusterIp { "internalTrafficPolicy" } else { "externalTrafficPolicy" };
-                let nodes: std::collections::BTreeSet<_> = self.catalog.get(name).into_iter().flat_map(|entry| entry.endpoints()).filter_map(|endpoint| endpoint.node.as_deref()).collect();
+                let policy = if dispatch.door == Door::ClusterIp {
+                    "internalTrafficPolicy"
+                } else {
+                    "externalTrafficPolicy"
+                };
+                let nodes: std::collections::BTreeSet<_> = self
+                    .catalog
+                    .get(name)
+                    .into_iter()
+                    .flat_map(|entry| entry.endpoints())
+                    .filter_map(|endpoint| endpoint.node.as_deref())
+                    .collect();
                 out.hop(format!("  {node} drops it"));
-                let message = format!("Service {name} has {policy}: Local and no ready endpoint on {node}; its endpoints are on {}", join(nodes, ", "));
-                return out.find(Finding::error("no-local-endpoint", message, format!("Go through one of those nodes, or let every node forward: {}", patch_command(name, policy, "replace", "\"Cluster\""))));
+                let message = format!(
+                    "Service {name} has {policy}: Local and no ready endpoint on {node}; its \
+                     endpoints are on {}",
+                    join(nodes, ", ")
+                );
+                return out.find(Finding::error(
+                    "no-local-endpoint",
+                    message,
+                    format!(
+                        "Go through one of those nodes, or let every node forward: {}",
+                        patch_command(name, policy, "replace", "\"Cluster\"")
+                    ),
+                ));
             }
         };
         let masquerades_all = leg

@@ -38,7 +38,8 @@ pub enum NoAddress {
     #[error("the kubelet reports no address: --node-ip {0} is not a usable address of this host")]
     NotHere(IpAddr),
     #[error(
-        "the kubelet reports no address: there is no --node-ip, the node's name does not resolve to this host, and there is no default route"
+        "the kubelet reports no address: there is no --node-ip, the node's name does not resolve \
+         to this host, and there is no default route"
     )]
     NoDefaultRoute,
 }

@@ -145,7 +145,8 @@ pub fn reachable_addresses(host: &HostNetwork) -> impl Iterator<Item = &HostAddr
         .filter(move |own| off_the_wire(host, own).is_none() && !is_temporary(own))
 }
 
-/// The MTU for traffic from this address, which may leave by any real link if its own leads nowhere.
+/// The MTU for traffic from this address, which may leave by any real link if its own leads
+/// nowhere.
 pub fn carrying_mtu(host: &HostNetwork, own: &HostAddress) -> u32 {
     let real = reachable_addresses(host).filter(|_| own.is_on_no_wire());
     real.map(|other| other.mtu).fold(own.mtu, u32::min)
@@ -287,7 +288,8 @@ impl<'a> Search<'a> {
         {
             1 => Ok((first, "it is the only real candidate")),
             _ => Err(
-                "several addresses could stand for this node, and no route prefers one; name one with --cluster-network",
+                "several addresses could stand for this node, and no route prefers one; name one \
+                 with --cluster-network",
             ),
         }
     }

@@ -27,7 +27,8 @@ pub(super) enum Rule {
 
 #[derive(Debug, thiserror::Error)]
 #[error(
-    "{0}; give a CIDR, an address, an interface name, cidr=, interface=, skip-interface=, can-reach=, kubernetes-internal-ip or first-found"
+    "{0}; give a CIDR, an address, an interface name, cidr=, interface=, skip-interface=, \
+     can-reach=, kubernetes-internal-ip or first-found"
 )]
 pub struct BadSelector(String);
 

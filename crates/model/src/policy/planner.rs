@@ -24,7 +24,8 @@ pub struct Update {
     pub members: Vec<(Arc<Group>, Member, bool)>,
     /// By link.
     pub guards: Vec<(String, Option<Guard>)>,
-    /// Members on other nodes whose pods have lost their addresses. Their open connections must not pass to an heir.
+    /// Members on other nodes whose pods have lost their addresses. Their open connections must not
+    /// pass to an heir.
     pub departed: Vec<IpAddr>,
 }
 

@@ -29,7 +29,8 @@ pub struct Set {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub enum SetKind {
     Plain,
-    /// Each element is a range, from its key to its [`Value::Until`]. Needs a key of several fields.
+    /// Each element is a range, from its key to its [`Value::Until`]. Needs a key of several
+    /// fields.
     Ranges,
     Verdicts,
     /// Maps to an address and port.

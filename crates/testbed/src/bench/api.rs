@@ -1,4 +1,5 @@
-//! Creating Services, beside kube-apiserver with etcd. Both write to the same disk before they answer.
+//! Creating Services, beside kube-apiserver with etcd. Both write to the same disk before they
+//! answer.
 
 use std::ops::Range;
 use std::time::{Duration, Instant};

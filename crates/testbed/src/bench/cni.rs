@@ -28,11 +28,22 @@ impl Plugin {
     /// On a new host, whose addresses end in `last`.
     pub fn reference(world: &World, kind: &str, last: u8, subnet: &str) -> Plugin {
         let node = world.host(&format!("{kind}{last}"), last);
-        let ipam = json!({"type": "host-local", "subnet": subnet, "routes": [{"dst": "0.0.0.0/0"}], "dataDir": world.path(&node.name)});
+        let ipam = json!({
+            "type": "host-local",
+            "subnet": subnet,
+            "routes": [{"dst": "0.0.0.0/0"}],
+            "dataDir": world.path(&node.name),
+        });
         Plugin {
             program: Path::new("/usr/lib/cni").join(kind),
             node,
-            config: json!({"cniVersion": "1.0.0", "name": kind, "type": kind, "isGateway": true, "ipam": ipam}),
+            config: json!({
+                "cniVersion": "1.0.0",
+                "name": kind,
+                "type": kind,
+                "isGateway": true,
+                "ipam": ipam,
+            }),
         }
     }
 

@@ -21,7 +21,8 @@ pub fn run(world: &World) {
     // As a resolver with a search path asks: both types, and one name in three missing.
     let questions = |number| {
         format!(
-            "s{number}.default.svc.cluster.local A\ns{number}.default.svc.cluster.local AAAA\ns{number}.svc.cluster.local A\n"
+            "s{number}.default.svc.cluster.local A\ns{number}.default.svc.cluster.local \
+             AAAA\ns{number}.svc.cluster.local A\n"
         )
     };
     world.write(
@@ -83,7 +84,13 @@ pub fn run(world: &World) {
         ("kubernetes plugin", ""),
         ("kubernetes and cache plugins", "cache 30"),
     ] {
-        world.write("Corefile", format!(".:5353 {{\n kubernetes cluster.local {{\n kubeconfig n1/kubeconfig marline\n }}\n {cache}\n}}\n"));
+        world.write(
+            "Corefile",
+            format!(
+                ".:5353 {{\n kubernetes cluster.local {{\n kubeconfig n1/kubeconfig marline\n \
+                 }}\n {cache}\n}}\n"
+            ),
+        );
         measure(
             &format!("{version}, {label}"),
             &world.start("coredns", cluster.on(0, "exec coredns")),

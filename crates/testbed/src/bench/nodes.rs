@@ -16,9 +16,19 @@ const IDLE: Duration = Duration::from_secs(60);
 
 pub fn run(world: &World) {
     let control = ControlPlane::start(world, &world.host("cp", 10), PRIVATE.v4(10), false, "");
-    control.shell(world, "marline install | kubectl apply -f - && kubectl wait --for condition=Established crd --all").ok();
+    control
+        .shell(
+            world,
+            "marline install | kubectl apply -f - && kubectl wait --for condition=Established crd \
+             --all",
+        )
+        .ok();
     // Off the agent's link, so that each needs a tunnel: the dearer case.
-    let annotations = |number: usize| json!({"marline.dev/addresses": format!("{}/24", Ipv4Addr::from_bits(0xac10_0001 + number as u32))});
+    let annotations = |number: usize| {
+        json!({
+            "marline.dev/addresses": format!("{}/24", Ipv4Addr::from_bits(0xac10_0001 + number as u32)),
+        })
+    };
     control.api.create(&object(
         "AddressPool",
         "pool",
@@ -32,7 +42,12 @@ pub fn run(world: &World) {
         );
         node["metadata"]["annotations"] = annotations(number);
         let uid = control.api.create(&node)["metadata"]["uid"].take();
-        let spec = json!({"cidr": format!("{first}/26"), "pool": "pool", "node": format!("peer{number}"), "nodeUID": uid});
+        let spec = json!({
+            "cidr": format!("{first}/26"),
+            "pool": "pool",
+            "node": format!("peer{number}"),
+            "nodeUID": uid,
+        });
         control.api.create(&object(
             "AddressBlock",
             &format!("{first}-26").replace('.', "-"),

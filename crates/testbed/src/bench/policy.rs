@@ -15,7 +15,13 @@ const PORT: u16 = 9000;
 pub fn run(world: &World) {
     let cluster = Cluster::start(world, 2, "");
     let policy = |name: &str, subject: &str, peer: &str| {
-        let spec = json!({"podSelector": {"matchLabels": {"app": subject}}, "ingress": [{"from": [{"podSelector": {"matchLabels": {"app": peer}}}], "ports": [{"port": PORT}]}]});
+        let spec = json!({
+            "podSelector": {"matchLabels": {"app": subject}},
+            "ingress": [{
+                "from": [{"podSelector": {"matchLabels": {"app": peer}}}],
+                "ports": [{"port": PORT}],
+            }],
+        });
         drop(cluster.api.create(&object("NetworkPolicy", name, spec)));
     };
     let (server, client) = (

@@ -49,7 +49,8 @@ fn socket(flags: SocketFlags) -> TcpStream {
 }
 
 /// When the first connection that reached one of `backends` was opened, from the calling thread's
-/// namespace. Probes overlap, so a dropped one delays nothing. They are 0.2 ms or 2% of the wait apart.
+/// namespace. Probes overlap, so a dropped one delays nothing. They are 0.2 ms or 2% of the wait
+/// apart.
 pub fn first_packet(
     target: SocketAddr,
     backends: &[IpAddr],

@@ -48,7 +48,8 @@ fn build_node(world: &World, last: u8) -> (Host, Host) {
             host.name
         );
         let far = format!(
-            "ip link set eth0 up; ip addr add {net}.2/24 dev eth0; ip route add default via {net}.1"
+            "ip link set eth0 up; ip addr add {net}.2/24 dev eth0; ip route add default via \
+             {net}.1"
         );
         world.shell(&node, &near).ok();
         world.shell(&host, &far).ok();
@@ -69,7 +70,8 @@ fn build_node(world: &World, last: u8) -> (Host, Host) {
 
 impl<'a> Rig<'a> {
     pub fn build(world: &'a World) -> Rig<'a> {
-        let legacy = "mkdir legacy; for part in '' -save -restore; do for v in '' 6; do ln -s $(command -v xtables-legacy-multi) legacy/ip${v}tables$part; done; done";
+        let legacy = "mkdir legacy; for part in '' -save -restore; do for v in '' 6; do ln -s \
+                      $(command -v xtables-legacy-multi) legacy/ip${v}tables$part; done; done";
         world.shell(&world.switch, legacy).ok();
         let control = ControlPlane::start(world, &world.host("cp", 10), PRIVATE.v4(10), false, "");
         let mut record = object("Node", "n1", json!({"podCIDR": "10.244.0.0/16"}));
@@ -121,7 +123,13 @@ impl<'a> Rig<'a> {
     }
 
     pub fn create(&self, number: usize, addresses: &[IpAddr]) {
-        self.control.api.create(&service(&format!("s{number}"), json!({"clusterIP": frontend(number).ip(), "ports": [{"name": "tcp", "port": 80, "targetPort": POD_PORT}]})));
+        self.control.api.create(&service(
+            &format!("s{number}"),
+            json!({
+                "clusterIP": frontend(number).ip(),
+                "ports": [{"name": "tcp", "port": 80, "targetPort": POD_PORT}],
+            }),
+        ));
         self.control.api.create(&Rig::slice(number, addresses));
     }
 
@@ -166,7 +174,8 @@ impl<'a> Rig<'a> {
             ""
         };
         let flags = format!(
-            "--kubeconfig {} --hostname-override n1 --cluster-cidr 10.244.0.0/16 --conntrack-max-per-core 0 --oom-score-adj 0",
+            "--kubeconfig {} --hostname-override n1 --cluster-cidr 10.244.0.0/16 \
+             --conntrack-max-per-core 0 --oom-score-adj 0",
             self.control.kubeconfig("proxy")
         );
         let (started, daemon) = (

@@ -31,7 +31,8 @@ pub fn run(world: &World) {
     ]);
     for program in ["marline proxy", "kube-proxy"] {
         let flags = format!(
-            "--kubeconfig {} --cluster-cidr 192.168.0.0/16 --conntrack-max-per-core 0 --oom-score-adj 0",
+            "--kubeconfig {} --cluster-cidr 192.168.0.0/16 --conntrack-max-per-core 0 \
+             --oom-score-adj 0",
             stock.control.kubeconfig("proxy")
         );
         let _proxies = stock.machines.each_ref().map(|machine| {
@@ -44,7 +45,10 @@ pub fn run(world: &World) {
         eventually(true, || ask(&client, target).name().starts_with("web-"));
         let during = Load::start(&client, target, 100);
         for _ in 0..ROLLOUTS {
-            stock.sh("kubectl rollout restart deployment/web && kubectl rollout status deployment/web --timeout 120s");
+            stock.sh(
+                "kubectl rollout restart deployment/web && kubectl rollout status deployment/web \
+                 --timeout 120s",
+            );
             eventually(2, || stock.control.api.list("Pod", "default").len());
             during.go_on(150);
         }

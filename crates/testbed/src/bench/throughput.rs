@@ -78,7 +78,8 @@ fn reference(world: &World, kind: &str, mtu: u32, first: u8) -> [Plugin; 2] {
         let mut plugin = Plugin::reference(world, kind, own, &format!("10.244.{own}.0/24"));
         plugin.config["mtu"] = mtu.into();
         let set_up = format!(
-            "ip route add 10.244.{peer}.0/24 via {}; sysctl -q net.bridge.bridge-nf-call-iptables=1
+            "ip route add 10.244.{peer}.0/24 via {}; sysctl -q \
+             net.bridge.bridge-nf-call-iptables=1
              iptables -t nat -A POSTROUTING -s {PODS} ! -d {PODS} -j MASQUERADE",
             PRIVATE.v4(peer)
         );
@@ -90,7 +91,8 @@ fn reference(world: &World, kind: &str, mtu: u32, first: u8) -> [Plugin; 2] {
 /// In the mode that costs a packet least. The rules stay when kube-proxy ends.
 fn add_kube_proxy(world: &World, control: &ControlPlane, plugins: &[Plugin; 2]) {
     let line = format!(
-        "exec kube-proxy --proxy-mode nftables --kubeconfig {} --hostname-override n1 --cluster-cidr {PODS} --conntrack-max-per-core 0 --oom-score-adj 0",
+        "exec kube-proxy --proxy-mode nftables --kubeconfig {} --hostname-override n1 \
+         --cluster-cidr {PODS} --conntrack-max-per-core 0 --oom-score-adj 0",
         control.kubeconfig("proxy")
     );
     for node in plugins.iter().map(|plugin| &plugin.node) {

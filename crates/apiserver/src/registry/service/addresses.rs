@@ -107,11 +107,20 @@ pub fn record_addresses(store: &mut Transaction, old: Option<&Value>, new: Optio
             continue;
         }
         let mut record = json!({
-            "metadata": {"name": address, "labels": {
-                "ipaddress.kubernetes.io/ip-family": family(address),
-                "ipaddress.kubernetes.io/managed-by": "ipallocator.k8s.io",
-            }},
-            "spec": {"parentRef": {"resource": "services", "namespace": metadata["namespace"], "name": metadata["name"]}},
+            "metadata": {
+                "name": address,
+                "labels": {
+                    "ipaddress.kubernetes.io/ip-family": family(address),
+                    "ipaddress.kubernetes.io/managed-by": "ipallocator.k8s.io",
+                },
+            },
+            "spec": {
+                "parentRef": {
+                    "resource": "services",
+                    "namespace": metadata["namespace"],
+                    "name": metadata["name"],
+                },
+            },
         });
         christen(Kind::IpAddress, &mut record);
         store.put(Kind::IpAddress, record);

@@ -120,7 +120,14 @@ fn check_counts(spec: &mut Value, old: Option<&Value>, faults: &mut Faults) {
         } else if count > 1 && old.is_some_and(|old| old[field] == spec[field]) {
             spec[field] = json!([spec[field][0]]);
         } else if count == 2 {
-            faults.invalid(POLICY, &policy, format_args!("must be 'RequireDualStack' or 'PreferDualStack' when multiple {words} are specified"));
+            faults.invalid(
+                POLICY,
+                &policy,
+                format_args!(
+                    "must be 'RequireDualStack' or 'PreferDualStack' when multiple {words} are \
+                     specified"
+                ),
+            );
         }
     }
 }

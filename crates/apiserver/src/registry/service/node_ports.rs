@@ -26,7 +26,8 @@ impl Claims {
         if !NODE_PORTS.contains(&port) && !self.dry_run {
             let (first, last) = NODE_PORTS.into_inner();
             return Err(format!(
-                "provided port is not in the valid range. The range of valid ports is {first}-{last}"
+                "provided port is not in the valid range. The range of valid ports is \
+                 {first}-{last}"
             ));
         }
         if self.taken.contains(port as u128) {

@@ -70,7 +70,8 @@ pub fn validate(
             faults.forbidden("spec.healthCheckNodePort", "field is immutable");
         }
     }
-    // An ExternalName Service may keep a `clusterIP` that means nothing, and then shows it in both fields.
+    // An ExternalName Service may keep a `clusterIP` that means nothing, and then shows it in both
+    // fields.
     super::defaults::align_cluster_ips(&mut service["spec"], None);
 }
 

@@ -7,7 +7,8 @@ use super::stage::{Background, Stage};
 
 fn service(name: &str, selector: &str) -> String {
     format!(
-        "apiVersion: v1\nkind: Service\nmetadata: {{name: {name}}}\nspec:\n  type: NodePort\n  selector: {{{selector}}}\n  ports: [{{port: 1337, targetPort: 8080, nodePort: 31337}}]"
+        "apiVersion: v1\nkind: Service\nmetadata: {{name: {name}}}\nspec:\n  type: NodePort\n  \
+         selector: {{{selector}}}\n  ports: [{{port: 1337, targetPort: 8080, nodePort: 31337}}]"
     )
 }
 
@@ -151,13 +152,28 @@ pub fn play(stage: &mut Stage) -> Result<()> {
 
 fn tenant(stage: &Stage, pod_ip: &str) -> Result<()> {
     const TENANT: &str = " --kubeconfig /run/blue/kubeconfig";
-    let _api = stage.start("node-1", "up --api-only --state-dir /run/blue --api-port 7443 --service-cidr 10.200.0.0/24 --cluster-ip-assignment external")?;
+    let _api = stage.start(
+        "node-1",
+        "up --api-only --state-dir /run/blue --api-port 7443 --service-cidr 10.200.0.0/24 \
+         --cluster-ip-assignment external",
+    )?;
     address(stage, TENANT, "services", "kubernetes")?;
-    let _delegate = stage.start("node-1", "tenant --name blue --tenant-kubeconfig /run/blue/kubeconfig --super-kubeconfig /run/marline/node-1/kubeconfig")?;
+    let _delegate = stage.start(
+        "node-1",
+        "tenant --name blue --tenant-kubeconfig /run/blue/kubeconfig --super-kubeconfig \
+         /run/marline/node-1/kubeconfig",
+    )?;
     let endpoints = format!(
-        "apiVersion: v1\nkind: Endpoints\nmetadata: {{name: web}}\nsubsets: [{{addresses: [{{ip: {pod_ip}}}], ports: [{{port: 8080}}]}}]"
+        "apiVersion: v1\nkind: Endpoints\nmetadata: {{name: web}}\nsubsets: [{{addresses: [{{ip: \
+         {pod_ip}}}], ports: [{{port: 8080}}]}}]"
     );
-    stage.apply(TENANT, &format!("apiVersion: v1\nkind: Service\nmetadata: {{name: web}}\nspec: {{ports: [{{port: 80}}]}}\n---\n{endpoints}"))?;
+    stage.apply(
+        TENANT,
+        &format!(
+            "apiVersion: v1\nkind: Service\nmetadata: {{name: web}}\nspec: {{ports: [{{port: \
+             80}}]}}\n---\n{endpoints}"
+        ),
+    )?;
     let cluster_ip = address(stage, TENANT, "services", "web")?;
     await_health(stage, &format!("{cluster_ip}:80"))?;
     stage.step(

@@ -31,10 +31,12 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         ..lab::Layout::default()
     })?;
     say(
-        "This is a throw-away cluster in private namespaces: node-1, node-2, and a host called outside.",
+        "This is a throw-away cluster in private namespaces: node-1, node-2, and a host called \
+         outside.",
     );
     say(
-        "`marline demo apply`, `get`, `load`, `serve` and `capture` stand in for kubectl, curl and the like.",
+        "`marline demo apply`, `get`, `load`, `serve` and `capture` stand in for kubectl, curl \
+         and the like.",
     );
     jobs::play(&mut stage::Stage::default())?;
     say("\nAll five jobs worked. `marline lab` gives you a shell in a cluster like this one.");

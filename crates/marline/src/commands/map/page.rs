@@ -324,7 +324,11 @@ pub fn render(picture: &Picture) -> String {
         count(picture.pods.len(), "pod"),
         count(services.len(), "Service")
     );
-    let search = Html("<input id=search type=search placeholder='Find an address or a name' aria-label=Search autofocus> <output id=count></output>".to_owned());
+    let search = Html(
+        "<input id=search type=search placeholder='Find an address or a name' aria-label=Search \
+         autofocus> <output id=count></output>"
+            .to_owned(),
+    );
     let body = tag(
         "body",
         [
@@ -351,7 +355,8 @@ pub fn render(picture: &Picture) -> String {
         ],
     );
     format!(
-        "<!doctype html><html lang=en><meta charset=utf-8><meta name=viewport content='width=device-width'><title>marline map</title><style>{}</style>{}</html>\n",
+        "<!doctype html><html lang=en><meta charset=utf-8><meta name=viewport \
+         content='width=device-width'><title>marline map</title><style>{}</style>{}</html>\n",
         include_str!("page.css"),
         body.0
     )

@@ -48,7 +48,8 @@ fn services(settings: &Args) -> anyhow::Result<ServicesConfig> {
             PodDetection::Given(PodSources::LinkPrefix(link("pod-interface-name-prefix")?))
         }
         other => bail!(
-            "detect-local-mode cannot be {other:?}; use ClusterCIDR, NodeCIDR, BridgeInterface or InterfaceNamePrefix"
+            "detect-local-mode cannot be {other:?}; use ClusterCIDR, NodeCIDR, BridgeInterface or \
+             InterfaceNamePrefix"
         ),
     };
     let node_ports = match (

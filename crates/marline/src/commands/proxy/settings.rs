@@ -48,7 +48,8 @@ const SETTINGS: &[(&str, &str, Meaning)] = &[
         "detect-local-mode",
         "detectLocalMode",
         Used(
-            "How pods' traffic is known: ClusterCIDR, NodeCIDR, BridgeInterface or InterfaceNamePrefix",
+            "How pods' traffic is known: ClusterCIDR, NodeCIDR, BridgeInterface or \
+             InterfaceNamePrefix",
         ),
     ),
     (
@@ -134,7 +135,8 @@ const SETTINGS: &[(&str, &str, Meaning)] = &[
         "iptables.localhostNodePorts",
         Only(
             &["false"],
-            "node ports on 127.0.0.1 need route_localnet, which opens the host's loopback services to its neighbours",
+            "node ports on 127.0.0.1 need route_localnet, which opens the host's loopback \
+             services to its neighbours",
         ),
     ),
     (
@@ -173,9 +175,10 @@ const SETTINGS: &[(&str, &str, Meaning)] = &[
 ];
 
 /// Flags with a value that mean nothing here.
-const OTHER_FLAGS: &str = "config-sync-period feature-gates iptables-masquerade-bit iptables-min-sync-period iptables-sync-period ipvs-exclude-cidrs \
-    ipvs-min-sync-period ipvs-sync-period ipvs-tcp-timeout ipvs-tcpfin-timeout ipvs-udp-timeout kube-api-burst kube-api-content-type kube-api-qps \
-    log-flush-frequency show-hidden-metrics-for-version vmodule";
+const OTHER_FLAGS: &str = "config-sync-period feature-gates iptables-masquerade-bit iptables-min-sync-period \
+     iptables-sync-period ipvs-exclude-cidrs ipvs-min-sync-period ipvs-sync-period \
+     ipvs-tcp-timeout ipvs-tcpfin-timeout ipvs-udp-timeout kube-api-burst kube-api-content-type \
+     kube-api-qps log-flush-frequency show-hidden-metrics-for-version vmodule";
 
 /// By flag name; a setting that only the file has goes by its path.
 #[derive(Default)]

@@ -25,7 +25,11 @@ fn now() -> String {
 }
 
 fn conditions(ready: bool) -> Value {
-    json!([{"type": "Ready", "status": if ready { "True" } else { "False" }, "lastTransitionTime": now()}])
+    json!([{
+        "type": "Ready",
+        "status": if ready {"True"} else {"False"},
+        "lastTransitionTime": now(),
+    }])
 }
 
 impl Record {
@@ -44,7 +48,17 @@ impl Record {
             "{} is Kubernetes, whose kubelets run the pods; use `kubectl run` there",
             client.server()
         );
-        let ports: Vec<_> = args.ports.iter().map(|port| json!({"name": port.name, "containerPort": port.number, "protocol": port.protocol})).collect();
+        let ports: Vec<_> = args
+            .ports
+            .iter()
+            .map(|port| {
+                json!({
+                    "name": port.name,
+                    "containerPort": port.number,
+                    "protocol": port.protocol,
+                })
+            })
+            .collect();
         let command: Vec<_> = args
             .command
             .iter()
@@ -52,17 +66,31 @@ impl Record {
             .collect();
         let pod = json!({
             "metadata": {
-                "namespace": name.namespace(), "name": args.name,
-                "labels": args.labels.iter().cloned().collect::<Labels>(), "annotations": {SANDBOX_ANNOTATION: sandbox},
+                "namespace": name.namespace(),
+                "name": args.name,
+                "labels": args.labels.iter().cloned().collect::<Labels>(),
+                "annotations": {SANDBOX_ANNOTATION: sandbox},
             },
             "spec": {
-                "nodeName": attached.node, "restartPolicy": "Never", "terminationGracePeriodSeconds": args.grace_period.as_secs().max(1),
-                "hostname": args.subdomain.as_ref().map(|_| &args.name), "subdomain": args.subdomain,
-                "containers": [{"name": "main", "image": "none", "command": command, "ports": ports}],
+                "nodeName": attached.node,
+                "restartPolicy": "Never",
+                "terminationGracePeriodSeconds": args.grace_period.as_secs().max(1),
+                "hostname": args.subdomain.as_ref().map(|_| &args.name),
+                "subdomain": args.subdomain,
+                "containers": [{
+                    "name": "main",
+                    "image": "none",
+                    "command": command,
+                    "ports": ports,
+                }],
             },
             "status": {
-                "phase": "Running", "startTime": now(), "hostIP": attached.host_address,
-                "podIPs": attached.addresses.iter().map(|address| json!({"ip": address})).collect::<Vec<_>>(),
+                "phase": "Running",
+                "startTime": now(),
+                "hostIP": attached.host_address,
+                "podIPs": attached.addresses.iter().map(|address| json!({
+                    "ip": address,
+                })).collect::<Vec<_>>(),
                 "conditions": conditions(!args.ports.iter().any(|port| port.protocol == Protocol::Tcp)),
             },
         });

@@ -73,7 +73,8 @@ impl Sandbox {
         );
         // A shell's `kill %1` signals the whole group, and must not reach the command before the
         // drain. In the foreground of a terminal, the command needs the group in order to read.
-        // SAFETY: both calls only return a number, which is 0 for a group outside this PID namespace.
+        // SAFETY: both calls only return a number, which is 0 for a group outside this PID
+        // namespace.
         if unsafe { libc::tcgetpgrp(libc::STDIN_FILENO) != libc::getpgrp() } {
             command.process_group(0);
         }

@@ -140,15 +140,35 @@ fn a_calico_or_flannel_cluster_is_explained_from_the_api(world: &World) {
         ),
     ] {
         let plural = format!("{}s", kind.to_lowercase().replace("ity", "itie"));
-        let version = json!({"name": "v1", "served": true, "storage": true, "schema": {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}}});
-        let definition = json!({"metadata": {"name": format!("{plural}.crd.projectcalico.org")}, "spec": {"group": "crd.projectcalico.org", "scope": "Cluster", "names": {"kind": kind, "plural": plural}, "versions": [version]}});
+        let version = json!({
+            "name": "v1",
+            "served": true,
+            "storage": true,
+            "schema": {
+                "openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true},
+            },
+        });
+        let definition = json!({
+            "metadata": {"name": format!("{plural}.crd.projectcalico.org")},
+            "spec": {
+                "group": "crd.projectcalico.org",
+                "scope": "Cluster",
+                "names": {"kind": kind, "plural": plural},
+                "versions": [version],
+            },
+        });
         control.api.ok(
             "POST",
             "/apis/apiextensions.k8s.io/v1/customresourcedefinitions",
             marline_testbed::api::JSON,
             &definition,
         );
-        let record = json!({"apiVersion": "crd.projectcalico.org/v1", "kind": kind, "metadata": {"name": name}, "spec": spec});
+        let record = json!({
+            "apiVersion": "crd.projectcalico.org/v1",
+            "kind": kind,
+            "metadata": {"name": name},
+            "spec": spec,
+        });
         eventually(201, || {
             control
                 .api

@@ -12,17 +12,30 @@ use serde_json::{Value, json};
 use super::{Case, FROM_POD, command_in};
 
 tests! {
-    "" => [
-        masquerade_all_shows_in_the_path,every_code_has_an_entry_in_the_manual],
+    "" => [masquerade_all_shows_in_the_path, every_code_has_an_entry_in_the_manual],
     "kubectl" => [
-        faults_of_the_service_are_found_and_mended, faults_of_the_pod_are_found_and_mended,
-        faults_of_the_client_are_found_and_mended, faults_of_the_ranges_are_found_and_mended,
+        faults_of_the_service_are_found_and_mended,
+        faults_of_the_pod_are_found_and_mended,
+        faults_of_the_client_are_found_and_mended,
+        faults_of_the_ranges_are_found_and_mended,
     ],
-    "kubectl iptables" => [faults_of_the_node_are_found_and_mended, faults_between_nodes_are_found_and_mended],
+    "kubectl iptables" => [
+        faults_of_the_node_are_found_and_mended,
+        faults_between_nodes_are_found_and_mended,
+    ],
 }
 
 fn every_code_has_an_entry_in_the_manual(world: &World) {
-    let codes = world.shell(&world.switch, &format!("cat $(find {}/../*/src -name '*.rs') | tr -d ' \\n' | grep -oE 'Finding::(error|warning|info)\\(\"[a-z-]+' | cut -d'\"' -f2 | sort -u", env!("CARGO_MANIFEST_DIR"))).ok();
+    let codes = world
+        .shell(
+            &world.switch,
+            &format!(
+                "cat $(find {}/../*/src -name '*.rs') | tr -d ' \\n' | grep -oE \
+                 'Finding::(error|warning|info)\\(\"[a-z-]+' | cut -d'\"' -f2 | sort -u",
+                env!("CARGO_MANIFEST_DIR")
+            ),
+        )
+        .ok();
     let manual = include_str!("../../../../../docs/troubleshooting.md");
     assert!(codes.lines().count() > 20);
     assert_eq!(
@@ -232,7 +245,13 @@ fn faults_of_the_ranges_are_found_and_mended(world: &World) {
     let neighbour = Host::create("neighbour").unwrap();
     let _server = marline_testbed::traffic::serve(&neighbour, 22);
     let renumber = |net: &str| {
-        case.cluster.sh(0, &format!("ip addr flush dev lan; ip addr add {net}.1/24 dev lan; ip -n neighbour addr add {net}.5/24 dev eth0"))
+        case.cluster.sh(
+            0,
+            &format!(
+                "ip addr flush dev lan; ip addr add {net}.1/24 dev lan; ip -n neighbour addr add \
+                 {net}.5/24 dev eth0"
+            ),
+        )
     };
     case.cluster.sh(
         0,
@@ -308,7 +327,13 @@ fn faults_between_nodes_are_found_and_mended(world: &World) {
     case.works(&case.client, target, FROM_POD);
 
     // As a provider does that keeps its customers' public ports apart.
-    world.shell(&world.switch, "for last in 11 12; do bridge link set dev pub0-$last isolated on; done; ip -n n1 neigh flush dev pub0").ok();
+    world
+        .shell(
+            &world.switch,
+            "for last in 11 12; do bridge link set dev pub0-$last isolated on; done; ip -n n1 \
+             neigh flush dev pub0",
+        )
+        .ok();
     case.fails(&case.client, target);
     case.diagnose(
         FROM_POD,
@@ -324,7 +349,11 @@ fn faults_between_nodes_are_found_and_mended(world: &World) {
     case.works(&case.client, target, FROM_POD);
     assert_eq!(case.explain("node").1["findings"], json!([]));
 
-    case.cluster.sh(0, "nft 'add table ip t { chain c { type filter hook output priority 0; icmp type destination-unreachable drop; }; }'; ip link set priv0 mtu 1300");
+    case.cluster.sh(
+        0,
+        "nft 'add table ip t { chain c { type filter hook output priority 0; icmp type \
+         destination-unreachable drop; }; }'; ip link set priv0 mtu 1300",
+    );
     assert!(!echoes(&connect(&case.client, target), 1 << 16));
     case.cluster.sh(
         0,

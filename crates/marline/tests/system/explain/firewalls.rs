@@ -12,7 +12,10 @@ use super::{Case, FROM_POD, command_in};
 use crate::dns::short;
 
 tests! {
-    "iptables" => [a_forward_chain_that_drops_is_named_and_mended, a_firewall_that_lets_the_traffic_pass_is_no_error],
+    "iptables" => [
+        a_forward_chain_that_drops_is_named_and_mended,
+        a_firewall_that_lets_the_traffic_pass_is_no_error,
+    ],
     "iptables dig" => [an_input_chain_that_stops_dns_or_the_tunnel_is_named_and_mended],
 }
 
@@ -31,21 +34,30 @@ fn a_forward_chain_that_drops_is_named_and_mended(world: &World) {
     let (_server, beyond) = (serve(&outside, 80), SocketAddr::new(PUBLIC.v4(250), 80));
     let wall = |chains: &str| {
         format!(
-            "nft flush table ip filter; iptables -P FORWARD ACCEPT; nft 'add table inet wall; delete table inet wall; add table inet wall {{ {chains} }}'"
+            "nft flush table ip filter; iptables -P FORWARD ACCEPT; nft 'add table inet wall; \
+             delete table inet wall; add table inet wall {{ {chains} }}'"
         )
     };
     let hook = "type filter hook forward priority 10;";
     for (set_up, words) in [
         (
-            "iptables -P FORWARD DROP; iptables -A FORWARD -o docker0 -j ACCEPT; iptables -A FORWARD -m conntrack --ctstate RELATED,ESTABLISHED -j ACCEPT".to_owned(),
+            "iptables -P FORWARD DROP; iptables -A FORWARD -o docker0 -j ACCEPT; iptables -A \
+             FORWARD -m conntrack --ctstate RELATED,ESTABLISHED -j ACCEPT"
+                .to_owned(),
             "chain FORWARD of table ip filter",
         ),
         (
-            wall(&format!("chain last {{ reject; }}; chain pass {{ {hook} ct state {{ established, related }} accept; jump last; }};")),
+            wall(&format!(
+                "chain last {{ reject; }}; chain pass {{ {hook} ct state {{ established, related \
+                 }} accept; jump last; }};"
+            )),
             "chain pass of table inet wall",
         ),
         (
-            wall(&format!("chain unused {{ iifname \"mln*\" accept; }}; chain pass {{ {hook} ct state vmap {{ new : drop, established : accept }}; }};")),
+            wall(&format!(
+                "chain unused {{ iifname \"mln*\" accept; }}; chain pass {{ {hook} ct state vmap \
+                 {{ new : drop, established : accept }}; }};"
+            )),
             "chain pass of table inet wall",
         ),
     ] {
@@ -75,22 +87,45 @@ fn a_firewall_that_lets_the_traffic_pass_is_no_error(world: &World) {
     let (_pod, target) = (case.run(0, "", "8080"), cluster_port(&case.web(json!({}))));
     let wall = |rule: &str| {
         format!(
-            "nft 'add table inet wall {{ chain pass {{ type filter hook forward priority 10; policy drop; ct state established accept; {rule}; }}; }}'"
+            "nft 'add table inet wall {{ chain pass {{ type filter hook forward priority 10; \
+             policy drop; ct state established accept; {rule}; }}; }}'"
         )
     };
     for (set_up, undecided) in [
         ("ip6tables -P FORWARD DROP".to_owned(), false),
-        ("iptables -P FORWARD DROP; iptables -A FORWARD -s 192.168.0.0/16 -j ACCEPT".to_owned(), false),
-        ("iptables -A FORWARD -p udp --dport 8080 -j DROP; iptables -A FORWARD -m conntrack --ctstate INVALID -j DROP".to_owned(), false),
-        (wall("ip6 daddr ::/1 drop; ip daddr != 192.168.0.0/16 drop; tcp dport { 22, 8080 } accept"), false),
+        (
+            "iptables -P FORWARD DROP; iptables -A FORWARD -s 192.168.0.0/16 -j ACCEPT".to_owned(),
+            false,
+        ),
+        (
+            "iptables -A FORWARD -p udp --dport 8080 -j DROP; iptables -A FORWARD -m conntrack \
+             --ctstate INVALID -j DROP"
+                .to_owned(),
+            false,
+        ),
+        (
+            wall(
+                "ip6 daddr ::/1 drop; ip daddr != 192.168.0.0/16 drop; tcp dport { 22, 8080 } \
+                 accept",
+            ),
+            false,
+        ),
         (wall("ct status dnat tcp dport > 1024 accept"), false),
         (wall("meta mark 0 accept"), true),
     ] {
         case.cluster.sh(0, &set_up);
         case.works(&case.client, target, FROM_POD);
         let findings = case.explain(FROM_POD).1["findings"].to_string();
-        assert_eq!(findings.contains("may drop it"), undecided, "{set_up}: {findings}");
-        case.cluster.sh(0, "for table in 'ip filter' 'ip6 filter' 'inet wall'; do nft \"add table $table; delete table $table\"; done");
+        assert_eq!(
+            findings.contains("may drop it"),
+            undecided,
+            "{set_up}: {findings}"
+        );
+        case.cluster.sh(
+            0,
+            "for table in 'ip filter' 'ip6 filter' 'inet wall'; do nft \"add table $table; delete \
+             table $table\"; done",
+        );
     }
 }
 
@@ -98,7 +133,9 @@ fn an_input_chain_that_stops_dns_or_the_tunnel_is_named_and_mended(world: &World
     let case = Case::new(world, 2, "--encapsulation vxlan");
     let (_pod, target) = (case.run(1, "", "8080"), cluster_port(&case.web(json!({}))));
     case.works(&case.client, target, FROM_POD);
-    let deny = "iptables -A INPUT -i lo -j ACCEPT; iptables -A INPUT -m conntrack --ctstate RELATED,ESTABLISHED -j ACCEPT; iptables -A INPUT -p tcp --dport 6443 -j ACCEPT; iptables -P INPUT DROP";
+    let deny = "iptables -A INPUT -i lo -j ACCEPT; iptables -A INPUT -m conntrack --ctstate \
+                RELATED,ESTABLISHED -j ACCEPT; iptables -A INPUT -p tcp --dport 6443 -j ACCEPT; \
+                iptables -P INPUT DROP";
 
     case.cluster.sh(1, deny);
     case.fails(&case.client, target);

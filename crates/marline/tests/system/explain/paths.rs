@@ -11,8 +11,15 @@ use super::{Case, FROM_POD};
 use crate::services::DUAL_STACK;
 
 tests! {
-    "" => [each_of_the_services_at_one_address_is_traced, the_second_family_is_traced_too, dns_is_traced_to_whoever_answers],
-    "kubectl" => [a_headless_service_is_traced_to_its_pods, egress_to_another_nodes_port_is_judged_untranslated],
+    "" => [
+        each_of_the_services_at_one_address_is_traced,
+        the_second_family_is_traced_too,
+        dns_is_traced_to_whoever_answers,
+    ],
+    "kubectl" => [
+        a_headless_service_is_traced_to_its_pods,
+        egress_to_another_nodes_port_is_judged_untranslated,
+    ],
 }
 
 fn a_headless_service_is_traced_to_its_pods(world: &World) {
@@ -73,7 +80,11 @@ fn egress_to_another_nodes_port_is_judged_untranslated(world: &World) {
         case.web(json!({"type": "NodePort"})),
     );
     let to_web = json!([{"to": [{"podSelector": {"matchLabels": {"app": "web"}}}]}]);
-    let spec = json!({"podSelector": {"matchLabels": {"app": "client"}}, "policyTypes": ["Egress"], "egress": to_web});
+    let spec = json!({
+        "podSelector": {"matchLabels": {"app": "client"}},
+        "policyTypes": ["Egress"],
+        "egress": to_web,
+    });
     case.cluster
         .api
         .create(&object("NetworkPolicy", "out", spec));

@@ -157,7 +157,13 @@ fn what_is_translated_marked_quiet_or_not_between_pods_never_skips(world: &World
         "ip ttl set 9",
     ] {
         plain.await_skipping();
-        cluster.sh(0, &format!("nft 'add table ip other {{ chain c {{ type filter hook forward priority 0; {change}; }}; }}'"));
+        cluster.sh(
+            0,
+            &format!(
+                "nft 'add table ip other {{ chain c {{ type filter hook forward priority 0; \
+                 {change}; }}; }}'"
+            ),
+        );
         eventually(true, || plain.is_seen_whole() && plain.is_seen_whole());
         cluster.sh(0, "nft delete table ip other");
     }
@@ -180,7 +186,11 @@ fn a_new_firewall_rule_stops_a_busy_connection(world: &World) {
         let (stream, before) = (&watched.stream, arrived());
         let busy = scope.spawn(|| (0..10_000).all(|_| echoes(stream, BULK)));
         eventually(true, || arrived() > before);
-        cluster.sh(0, "nft 'add table inet other { chain c { type filter hook forward priority 0; policy drop; }; }'");
+        cluster.sh(
+            0,
+            "nft 'add table inet other { chain c { type filter hook forward priority 0; policy \
+             drop; }; }'",
+        );
         // The promise is 100 ms by the kernel's clock, however slow the machine is.
         std::thread::sleep(Duration::from_millis(300));
         let last = arrived();
@@ -191,7 +201,14 @@ fn a_new_firewall_rule_stops_a_busy_connection(world: &World) {
 fn a_mirror_does_not_take_a_connection_for_itself(world: &World) {
     let cluster = Cluster::start(world, 1, "");
     let [a, b, collector] = ["a", "b", "collector"].map(|name| cluster.pod(0, name, ""));
-    cluster.sh(0, &format!("nft 'add table ip other {{ chain c {{ type filter hook forward priority 0; meta l4proto tcp dup to {}; }}; }}'", collector.ip()));
+    cluster.sh(
+        0,
+        &format!(
+            "nft 'add table ip other {{ chain c {{ type filter hook forward priority 0; meta \
+             l4proto tcp dup to {}; }}; }}'",
+            collector.ip()
+        ),
+    );
     await_links(&cluster, 0, 4);
     let rule = format!("tcp dport {POD_PORT}");
     let copied = count_bytes(world, &collector, "prerouting", &rule);
@@ -226,7 +243,11 @@ fn isolated_pods_and_limited_ones_keep_the_ordinary_way(world: &World) {
     let watched = Watched::open(&cluster, &[0], &a, b.port());
     for (kind, rules) in [("Ingress", "ingress"), ("Egress", "egress")] {
         watched.await_skipping();
-        let spec = json!({"podSelector": {"matchLabels": {"app": "b"}}, "policyTypes": [kind], rules: [{"ports": [{"port": POD_PORT}]}]});
+        let spec = json!({
+            "podSelector": {"matchLabels": {"app": "b"}},
+            "policyTypes": [kind],
+            rules: [{"ports": [{"port": POD_PORT}]}],
+        });
         cluster.api.create(&object("NetworkPolicy", "p", spec));
         await_links(&cluster, 0, 2);
         eventually(true, || watched.is_seen_whole());
@@ -237,7 +258,14 @@ fn isolated_pods_and_limited_ones_keep_the_ordinary_way(world: &World) {
     let (sandbox, added) = cluster.add(0, &objects::pod("limited", "n1", ""), Value::Null);
     let limited = Watched::open(&cluster, &[0], &sandbox, b.port());
     limited.await_skipping();
-    let mut config = json!({"cniVersion": "1.0.0", "name": "marline", "type": "bandwidth", "egressRate": 4_000_000_000u64, "egressBurst": 80_000_000, "prevResult": added.json()});
+    let mut config = json!({
+        "cniVersion": "1.0.0",
+        "name": "marline",
+        "type": "bandwidth",
+        "egressRate": 4_000_000_000u64,
+        "egressBurst": 80_000_000,
+        "prevResult": added.json(),
+    });
     config["prevResult"]["cniVersion"] = "1.0.0".into();
     let plugin = Path::new("/usr/lib/cni/bandwidth");
     let chained = cni::call(plugin, &cluster.nodes[0], "ADD", &sandbox, &config, &[]);
@@ -250,7 +278,11 @@ fn isolated_pods_and_limited_ones_keep_the_ordinary_way(world: &World) {
 fn a_reset_passes_a_strict_firewall_after_gigabytes(world: &World) {
     let cluster = Cluster::start(world, 1, "--without services");
     let [a, b] = [cluster.pod(0, "a", ""), cluster.pod(0, "b", "")];
-    cluster.sh(0, "nft 'add table inet other { chain c { type filter hook forward priority 0; ct state invalid drop; }; }'");
+    cluster.sh(
+        0,
+        "nft 'add table inet other { chain c { type filter hook forward priority 0; ct state \
+         invalid drop; }; }'",
+    );
     Watched::open(&cluster, &[0], &a, b.port()).await_skipping();
     let listener = b
         .namespace

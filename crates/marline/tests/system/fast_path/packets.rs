@@ -90,7 +90,8 @@ fn only_a_flows_own_plain_segments_skip(world: &World) {
     let link = format!("$(ip -o route get {} | cut -d' ' -f3)", b.ip());
     cluster.sh(0, &format!("ip link set {link} mtu 1300"));
     // Without an answer the sender learns no smaller MTU, and gets no resets.
-    let deaf = "nft 'add table inet deaf { chain c { type filter hook prerouting priority 0; icmpv6 type < 128 drop; meta l4proto { icmp, tcp } drop; }; }'";
+    let deaf = "nft 'add table inet deaf { chain c { type filter hook prerouting priority 0; \
+                icmpv6 type < 128 drop; meta l4proto { icmp, tcp } drop; }; }'";
     [&a, &b]
         .iter()
         .for_each(|pod| drop(world.shell(pod, deaf).ok()));
@@ -130,7 +131,8 @@ fn only_a_flows_own_plain_segments_skip(world: &World) {
         };
         let own = raw_socket(&a, from);
         let plain_seen = count(world, node, "prerouting", &tagged(PLAIN.tag));
-        // Returns how many of the plain ones netfilter saw. Their numbers make them look like a lot.
+        // Returns how many of the plain ones netfilter saw. Their numbers make them look like a
+        // lot.
         let mut sequence = 0u32;
         let mut flood = |plain: Packet, socket: &OwnedFd, odd: Packet| {
             let before = plain_seen();

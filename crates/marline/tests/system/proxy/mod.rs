@@ -12,8 +12,12 @@ use rig::{COMMON, Rig};
 use serde_json::{Value, json};
 
 tests! {
-    "root kube-apiserver etcd kube-proxy conntrack iptables curl" => [every_probe_ends_as_it_does_through_kube_proxy],
-    "root kube-apiserver etcd kube-proxy kubeadm iptables curl" => [it_takes_over_from_kube_proxy_with_its_configuration],
+    "root kube-apiserver etcd kube-proxy conntrack iptables curl" => [
+        every_probe_ends_as_it_does_through_kube_proxy,
+    ],
+    "root kube-apiserver etcd kube-proxy kubeadm iptables curl" => [
+        it_takes_over_from_kube_proxy_with_its_configuration,
+    ],
     "root iptables" => [cleaning_up_spares_what_the_host_port_plugin_uses],
     "" => [a_setting_that_cannot_be_honoured_is_refused_by_name],
 }
@@ -68,7 +72,8 @@ fn every_probe_ends_as_it_does_through_kube_proxy(world: &World) {
         .zip(cases)
         .map(|(number, (spec, members))| rig.add(number, spec, members))
         .collect();
-    // The one deliberate difference: kube-proxy refuses these by ICMP, which a connecting socket can miss.
+    // The one deliberate difference: kube-proxy refuses these by ICMP, which a connecting socket
+    // can miss.
     let empty: Vec<_> = [&targets[1], &targets[6]]
         .into_iter()
         .flatten()
@@ -180,22 +185,46 @@ fn it_takes_over_from_kube_proxy_with_its_configuration(world: &World) {
         "sctp",
         json!({"clusterIP": "10.96.0.99", "ports": [{"port": 9, "protocol": "SCTP"}]}),
     ));
-    // The limit on tracked connections is the whole machine's, so the flag in `COMMON` leaves it alone.
-    world.shell(&rig.node, "kubeadm config print init-defaults --component-configs KubeProxyConfiguration > config.conf; ln -s $(command -v marline) bin/kube-proxy.link").ok();
-    world.shell(&rig.node, "mkdir image; mv bin/kube-proxy.link image/kube-proxy; iptables -t nat -N KUBE-KUBELET-CANARY; iptables -t nat -A OUTPUT -d 192.0.2.200 -j RETURN").ok();
+    // The limit on tracked connections is the whole machine's, so the flag in `COMMON` leaves it
+    // alone.
+    world
+        .shell(
+            &rig.node,
+            "kubeadm config print init-defaults --component-configs KubeProxyConfiguration > \
+             config.conf; ln -s $(command -v marline) bin/kube-proxy.link",
+        )
+        .ok();
+    world
+        .shell(
+            &rig.node,
+            "mkdir image; mv bin/kube-proxy.link image/kube-proxy; iptables -t nat -N \
+             KUBE-KUBELET-CANARY; iptables -t nat -A OUTPUT -d 192.0.2.200 -j RETURN",
+        )
+        .ok();
     for mode in ["iptables", "nftables"] {
         world.shell(&rig.node, "marline proxy --cleanup").ok();
         let old = rig.start(&format!("kube-proxy --proxy-mode {mode}"));
         eventually("far", || ask(&rig.pods[0], target).name());
         // As on a Docker host whose CNI lets its pods through.
-        let explain = "iptables -P FORWARD DROP; iptables -A FORWARD -s 10.244.0.0/16 -j ACCEPT; marline explain svc/s1:80 --from 10.244.0.2 --kubeconfig cp-control/admin";
+        let explain = "iptables -P FORWARD DROP; iptables -A FORWARD -s 10.244.0.0/16 -j ACCEPT; \
+                       marline explain svc/s1:80 --from 10.244.0.2 --kubeconfig cp-control/admin";
         assert_has(
             &world.shell(&rig.node, explain).ok(),
             &["No fault found", "which are not marline's"],
         );
         let load = Load::start(&rig.pods[0], target, 100);
         drop(old);
-        let new = world.start("marline", world.shell(&rig.node, &format!("exec image/kube-proxy --config=config.conf --kubeconfig {} {COMMON} -v=2 --iptables-sync-period=9s", rig.control.kubeconfig("proxy"))));
+        let new = world.start(
+            "marline",
+            world.shell(
+                &rig.node,
+                &format!(
+                    "exec image/kube-proxy --config=config.conf --kubeconfig {} {COMMON} -v=2 \
+                     --iptables-sync-period=9s",
+                    rig.control.kubeconfig("proxy")
+                ),
+            ),
+        );
         eventually(true, || {
             rig.get("127.0.0.1:10256/healthz").contains("200 OK") && new.log().contains("is ready")
         });
@@ -236,7 +265,9 @@ fn it_takes_over_from_kube_proxy_with_its_configuration(world: &World) {
                 "process_start_time_seconds",
             ],
         );
-        rig.control.api.patch("Node", "n1", json!({"spec": {"taints": [{"key": "ToBeDeletedByClusterAutoscaler", "effect": "NoSchedule"}]}}));
+        rig.control.api.patch("Node", "n1", json!({
+            "spec": {"taints": [{"key": "ToBeDeletedByClusterAutoscaler", "effect": "NoSchedule"}]},
+        }));
         eventually(true, || {
             rig.get("127.0.0.1:10256/healthz").contains("503")
                 && rig.get("127.0.0.1:10256/livez").contains("200 OK")
@@ -245,9 +276,22 @@ fn it_takes_over_from_kube_proxy_with_its_configuration(world: &World) {
             .api
             .patch("Node", "n1", json!({"spec": {"taints": null}}));
     }
-    let timeouts = "sysctl -n net.netfilter.nf_conntrack_{udp_timeout{,_stream},tcp_timeout_close_wait} | xargs";
+    let timeouts = "sysctl -n net.netfilter.nf_conntrack_{udp_timeout{,_stream},\
+                    tcp_timeout_close_wait} | xargs";
     assert_eq!(world.shell(&rig.node, timeouts).ok(), "30 120 3600");
-    let moved = world.start("marline", world.shell(&rig.node, &format!("exec marline proxy --kubeconfig {} --hostname-override n1 --conntrack-max-per-core 0 --oom-score-adj 500 --conntrack-udp-timeout 45s --conntrack-udp-timeout-stream 4m --conntrack-tcp-timeout-close-wait 0 --healthz-bind-address 127.0.0.1:7000 --metrics-bind-address 127.0.0.1:7001", rig.control.kubeconfig("proxy"))));
+    let moved = world.start(
+        "marline",
+        world.shell(
+            &rig.node,
+            &format!(
+                "exec marline proxy --kubeconfig {} --hostname-override n1 \
+                 --conntrack-max-per-core 0 --oom-score-adj 500 --conntrack-udp-timeout 45s \
+                 --conntrack-udp-timeout-stream 4m --conntrack-tcp-timeout-close-wait 0 \
+                 --healthz-bind-address 127.0.0.1:7000 --metrics-bind-address 127.0.0.1:7001",
+                rig.control.kubeconfig("proxy")
+            ),
+        ),
+    );
     eventually([true; 2], || {
         ["127.0.0.1:7000/healthz", "127.0.0.1:7001/metrics"]
             .map(|url| rig.get(url).contains("200 OK"))
@@ -258,7 +302,9 @@ fn it_takes_over_from_kube_proxy_with_its_configuration(world: &World) {
     );
     assert_eq!(world.shell(&rig.node, timeouts).ok(), "45 240 3600");
     eventually(true, || moved.log().contains("is ready"));
-    let trigger = json!({"endpoints.kubernetes.io/last-change-trigger-time": world.shell(&rig.node, "date -u +%FT%T.%NZ").ok()});
+    let trigger = json!({
+        "endpoints.kubernetes.io/last-change-trigger-time": world.shell(&rig.node, "date -u +%FT%T.%NZ").ok(),
+    });
     rig.control.api.patch(
         "EndpointSlice",
         "s1-4",
@@ -280,8 +326,9 @@ fn cleaning_up_spares_what_the_host_port_plugin_uses(world: &World) {
     let clean = "marline proxy --cleanup | sed -n 's/.*run: //p' | sh";
     for tool in ["iptables-nft", "iptables-legacy"] {
         let set_up = format!(
-            "for chain in KUBE-SERVICES KUBE-MARK-MASQ KUBE-POSTROUTING CNI-DN-1; do {tool} -t nat -N $chain; done; \
-             {tool} -t nat -A POSTROUTING -j KUBE-POSTROUTING; {tool} -t nat -A CNI-DN-1 -j KUBE-MARK-MASQ"
+            "for chain in KUBE-SERVICES KUBE-MARK-MASQ KUBE-POSTROUTING CNI-DN-1; do {tool} -t \
+             nat -N $chain; done; {tool} -t nat -A POSTROUTING -j KUBE-POSTROUTING; {tool} -t nat \
+             -A CNI-DN-1 -j KUBE-MARK-MASQ"
         );
         let left = |first: &str| {
             let list = format!("{tool}-save | grep -o '[:j] *KUBE-[A-Z-]*' | xargs || :");
@@ -299,7 +346,11 @@ fn cleaning_up_spares_what_the_host_port_plugin_uses(world: &World) {
 
 fn a_setting_that_cannot_be_honoured_is_refused_by_name(world: &World) {
     let host = world.host("n1", 11);
-    world.write("config", "apiVersion: kubeproxy.config.k8s.io/v1alpha1\nkind: KubeProxyConfiguration\nipvs:\n  scheduler: lc\n");
+    world.write(
+        "config",
+        "apiVersion: kubeproxy.config.k8s.io/v1alpha1\nkind: KubeProxyConfiguration\nipvs:\n  \
+         scheduler: lc\n",
+    );
     for (flags, name) in [
         (
             "--iptables-localhost-nodeports",

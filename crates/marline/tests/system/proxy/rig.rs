@@ -34,16 +34,44 @@ impl<'a> Rig<'a> {
             ["client", "near", "far"].map(|name| Host::create(name).unwrap()),
         );
         for (index, name) in pods.iter().map(|pod| &pod.name).enumerate() {
-            world.shell(&node, &format!("ip link add {name} up type veth peer eth0 netns {name}; ip -n {name} link set eth0 up")).ok();
+            world
+                .shell(
+                    &node,
+                    &format!(
+                        "ip link add {name} up type veth peer eth0 netns {name}; ip -n {name} \
+                         link set eth0 up"
+                    ),
+                )
+                .ok();
             for (net, length) in [
                 (format!("10.244.{index}."), 24),
                 (format!("fd00:1:0:{index}::"), 64),
             ] {
-                world.shell(&node, &format!("ip addr add {net}1/{length} dev {name}; ip -n {name} addr add {net}2/{length} dev eth0; ip -n {name} route add default via {net}1")).ok();
+                world
+                    .shell(
+                        &node,
+                        &format!(
+                            "ip addr add {net}1/{length} dev {name}; ip -n {name} addr add \
+                             {net}2/{length} dev eth0; ip -n {name} route add default via {net}1"
+                        ),
+                    )
+                    .ok();
             }
         }
-        world.shell(&node, "sysctl -q net.ipv4.ip_forward=1 net.ipv6.conf.all.forwarding=1 net.ipv4.icmp_ratemask=0 net.ipv6.icmp.ratelimit=0").ok();
-        world.shell(&world.outside(), "ip route replace default via 203.0.113.11; ip route replace default via 2001:db8:113::b").ok();
+        world
+            .shell(
+                &node,
+                "sysctl -q net.ipv4.ip_forward=1 net.ipv6.conf.all.forwarding=1 \
+                 net.ipv4.icmp_ratemask=0 net.ipv6.icmp.ratelimit=0",
+            )
+            .ok();
+        world
+            .shell(
+                &world.outside(),
+                "ip route replace default via 203.0.113.11; ip route replace default via \
+                 2001:db8:113::b",
+            )
+            .ok();
         let control = ControlPlane::start(
             world,
             &world.host("cp", 10),
@@ -57,7 +85,12 @@ impl<'a> Rig<'a> {
             json!({"podCIDRs": ["10.244.0.0/23", "fd00:1::/63"]}),
         );
         record["metadata"]["labels"] = json!({"topology.kubernetes.io/zone": "north"});
-        record["status"] = json!({"addresses": [{"type": "InternalIP", "address": PUBLIC.v4(11)}, {"type": "InternalIP", "address": PUBLIC.v6(11)}]});
+        record["status"] = json!({
+            "addresses": [
+                {"type": "InternalIP", "address": PUBLIC.v4(11)},
+                {"type": "InternalIP", "address": PUBLIC.v6(11)},
+            ],
+        });
         control.api.create(&record);
         control
             .api
@@ -99,7 +132,8 @@ impl<'a> Rig<'a> {
             .stdout
     }
 
-    /// `members` are pod names, each with letters for terminating, unready, and hints for this zone or node or another.
+    /// `members` are pod names, each with letters for terminating, unready, and hints for this zone
+    /// or node or another.
     pub fn add(&self, number: u16, mut spec: Value, members: &[&str]) -> Vec<SocketAddr> {
         let name = format!("s{number}");
         let (inner, outer): ([IpAddr; 2], [IpAddr; 2]) = (
@@ -116,7 +150,16 @@ impl<'a> Rig<'a> {
             spec.as_object_mut().unwrap().remove("ipMode"),
             spec.as_object_mut().unwrap().remove("label"),
         );
-        spec["ports"] = ["TCP", "UDP"].map(|protocol| json!({"name": protocol.to_lowercase(), "protocol": protocol, "port": 80, "nodePort": 30000 + number})).into();
+        spec["ports"] = ["TCP", "UDP"]
+            .map(|protocol| {
+                json!({
+                    "name": protocol.to_lowercase(),
+                    "protocol": protocol,
+                    "port": 80,
+                    "nodePort": 30000 + number,
+                })
+            })
+            .into();
         (
             spec["type"],
             spec["ipFamilyPolicy"],
@@ -132,7 +175,15 @@ impl<'a> Rig<'a> {
         let mut object = service(&name, spec);
         object["metadata"]["labels"] = label.unwrap_or_default();
         self.control.api.create(&object);
-        self.control.api.patch("Service", &name, json!({"status": {"loadBalancer": {"ingress": outer.map(|ip| json!({"ip": ip, "ipMode": mode}))}}}));
+        self.control.api.patch(
+            "Service",
+            &name,
+            json!({
+                "status": {
+                    "loadBalancer": {"ingress": outer.map(|ip| json!({"ip": ip, "ipMode": mode}))},
+                },
+            }),
+        );
         for family in (0..2).filter(|_| !members.is_empty()) {
             let member = |text: &&str| {
                 let (pod, traits) = text.split_once(' ').unwrap_or((text, ""));
@@ -140,7 +191,11 @@ impl<'a> Rig<'a> {
                     pod_address(if pod == "near" { 1 } else { 2 }, family),
                     if pod == "near" { "n1" } else { "n2" },
                 );
-                member["conditions"] = json!({"ready": !traits.contains(['t', 'u']), "serving": !traits.contains('u'), "terminating": traits.contains('t')});
+                member["conditions"] = json!({
+                    "ready": !traits.contains(['t', 'u']),
+                    "serving": !traits.contains('u'),
+                    "terminating": traits.contains('t'),
+                });
                 for (letter, list, hint) in [
                     ('z', "forZones", "north"),
                     ('y', "forZones", "south"),
