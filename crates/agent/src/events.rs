@@ -3,8 +3,8 @@
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use marline_client::Kind;
-use marline_model::cluster::Name;
 use marline_model::net::stable_hash;
+use marline_model::objects::Name;
 use marline_model::text::inert;
 use serde_json::json;
 

@@ -1,8 +1,7 @@
 //! Reports another firewall that stops this node's everyday traffic.
 
-use marline_dataplane::firewalls;
+use marline_firewall::{Packet, judge};
 use marline_model::finding::Finding;
-use marline_model::firewall::{Packet, judge};
 use marline_model::net::{IpFamily, POD_LINK_PREFIX, nth};
 use marline_model::services::PodSources;
 use marline_netlink::nftables::Nftables;
@@ -37,7 +36,7 @@ fn packets(agent: &Agent, state: &State) -> Vec<Packet> {
 
 pub fn check(agent: &Agent) {
     let found = Nftables::open()
-        .and_then(|mut kernel| firewalls::read(&mut kernel))
+        .and_then(|mut kernel| marline_firewall::read(&mut kernel))
         .unwrap_or_default();
     let pods = agent.pods().map_or(PodSources::Unknown, |_| {
         PodSources::LinkPrefix(POD_LINK_PREFIX.into())

@@ -39,7 +39,21 @@ struct Inner {
     leaving: bool,
 }
 
+impl marline_model::finding::Reporter for Status {
+    fn report(&self, topic: marline_model::finding::Topic, findings: Vec<Finding>) {
+        self.set_findings(&format!("{topic:?}"), findings);
+    }
+}
+
 impl Status {
+    pub fn dns_telemetry(self: &Arc<Self>) -> marline_dns::Telemetry {
+        marline_dns::Telemetry {
+            findings: self.clone(),
+            queries: self.metrics.dns_queries.clone(),
+            started: self.started.as_second(),
+        }
+    }
+
     pub fn new() -> Self {
         Status {
             started: jiff::Timestamp::now(),

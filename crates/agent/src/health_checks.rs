@@ -7,8 +7,8 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
 use http::StatusCode;
-use marline_model::cluster::Name;
-use marline_model::finding::Finding;
+use marline_model::finding::{Code, Finding};
+use marline_model::objects::Name;
 use marline_model::services::HealthCheck;
 use serde_json::json;
 use tokio::runtime::Handle;
@@ -70,7 +70,7 @@ async fn listen(status: Arc<Status>, service: Name, port: u16, count: Arc<Atomic
             .or_else(|_| TcpListener::bind((Ipv4Addr::UNSPECIFIED, port)));
         let finding = |error| {
             Finding::error(
-                "port-in-use",
+                Code::PortInUse,
                 format!("cannot open health check port {port} of Service {service}: {error}"),
                 "Stop what listens there.",
             )

@@ -4,10 +4,6 @@
 //! way. Health checks, DNS and the sweeping of connections each have another, and never wait for
 //! it.
 
-pub mod attach;
-pub mod cni_files;
-pub mod config;
-mod dns;
 mod events;
 mod firewall;
 mod health;
@@ -18,7 +14,6 @@ mod memory;
 mod metrics;
 mod node;
 mod peers;
-pub mod protocol;
 mod publish;
 mod socket;
 mod state;
@@ -34,14 +29,14 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Instant;
 
-use config::{Config, PodsConfig, Tuning};
-pub use dns::ask as ask_dns;
 use health::Status;
 pub use ipam::file::{LEASE_FILE, LeaseFileError, load as load_leases};
 use main_loop::MainLoop;
 use marline_client::Client;
+use marline_cni::protocol;
 use marline_dataplane::{Dataplane, kube_proxy, requirements};
-use marline_model::peers::Encapsulation;
+use marline_model::config::{Config, PodsConfig, Tuning};
+use marline_model::net::Encapsulation;
 use marline_netlink::nftables::Nftables;
 use marline_netlink::{Errno, sysctl};
 pub use node::resolve;
@@ -76,9 +71,11 @@ pub enum Error {
     #[error("{0}")]
     NoAddress(String),
     #[error("{0}; choose another range with --pod-cidr")]
-    Overlap(#[from] marline_model::ranges::Overlap),
+    Overlap(#[from] marline_model::node::ranges::Overlap),
     #[error(transparent)]
     Leases(#[from] LeaseFileError),
+    #[error(transparent)]
+    Install(#[from] marline_cni::install::InstallError),
     #[error(transparent)]
     Api(#[from] marline_client::ApiError),
 }
@@ -204,7 +201,13 @@ pub async fn run_tuned(
         .pods
         .as_ref()
         .and_then(|pods| pods.dns.clone())
-        .map(|dns| Ok::<_, Error>(dns::Server::new(dns, status.clone(), background("dns")?)))
+        .map(|dns| {
+            Ok::<_, Error>(marline_dns::Server::new(
+                dns,
+                status.dns_telemetry(),
+                background("dns")?,
+            ))
+        })
         .transpose()?;
     // The monitors open first, so that no change to the host falls between them and the reading.
     let dataplane = Dataplane::open(services, pods)?;
@@ -320,7 +323,7 @@ async fn start(agent: &Rc<Agent>, tuning: &Tuning, main_loop: &mut MainLoop) -> 
             cause,
         })?;
         spawn_local(socket::serve(agent.clone(), listener));
-        cni_files::install(pods)?;
+        marline_cni::install::install(pods)?;
     }
     memory::release();
     tracing::info!("node {} is ready", agent.name());

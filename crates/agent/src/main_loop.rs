@@ -6,13 +6,13 @@ use std::time::{Duration, Instant};
 
 use marline_client::{Backoff, kinds};
 use marline_dataplane::host::read_host;
-use marline_model::finding::Finding;
+use marline_model::finding::{Code, Finding};
 use tokio::io::unix::AsyncFd;
 use tokio::task::JoinHandle;
 
-use crate::dns::Server;
 use crate::health_checks::HealthChecks;
 use crate::{Agent, Error, State, events, firewall, ipam, node, peers, watches};
+use marline_dns::Server;
 
 /// Changes to the host come in bursts, and each look at it reads all its routes.
 const HOST_DELAY: Duration = Duration::from_millis(50);
@@ -56,7 +56,11 @@ impl MainLoop {
             }
             self.plan_services(state);
             if let Some(dns) = self.dns.as_mut().filter(|_| node_changed) {
-                dns.follow_node(state);
+                let pools = state.pools.iter().map(|pool| pool.cidr);
+                dns.configure(
+                    state.own.dns,
+                    pools.chain(state.own.service_ranges.clone()).collect(),
+                );
             }
             if let Some(pods) = agent.pods() {
                 peers::plan(&agent, pods, state, node_changed);
@@ -125,7 +129,7 @@ impl MainLoop {
             outcome
                 .as_ref()
                 .err()
-                .map(|error| Finding::error("rules-missing", error, fix)),
+                .map(|error| Finding::error(Code::RulesMissing, error, fix)),
         );
         agent.status.note_commit(outcome.is_ok());
         let applied = outcome.inspect_err(|_| {
@@ -148,11 +152,9 @@ impl MainLoop {
         }
         agent.status.set_findings(
             "routes",
-            applied
-                .route_failures
-                .into_iter()
-                .take(5)
-                .map(|failure| Finding::error("rules-missing", failure, "The agent keeps trying.")),
+            applied.route_failures.into_iter().take(5).map(|failure| {
+                Finding::error(Code::RulesMissing, failure, "The agent keeps trying.")
+            }),
         );
         // A failure shows in the status, and fails the ADD that depends on it.
         if agent.with(|state| ipam::save(agent, state)).is_err() {

@@ -4,21 +4,23 @@ use std::collections::BTreeSet;
 use std::net::IpAddr;
 
 use ipnet::IpNet;
-use marline_dataplane::{Hidden, Network, ServiceSettings};
-use marline_model::finding::Finding;
-use marline_model::host::{HostAddress, HostNetwork};
-use marline_model::names::ZONE_LABEL;
+use marline_dataplane::ServiceSettings;
+use marline_model::dns;
+use marline_model::finding::{Code, Finding};
 use marline_model::net::overlap;
-use marline_model::node_address::{
+use marline_model::node::address::{
     Choice, Evidence, History, Selector, carrying_mtu, choose_after, reachable_addresses,
 };
-use marline_model::peers::Site;
+use marline_model::node::host::{HostAddress, HostNetwork};
+use marline_model::node::ranges;
+use marline_model::node::{Hidden, Network};
+use marline_model::objects::well_known::ZONE_LABEL;
+use marline_model::routing::Site;
 use marline_model::services::{NodeView, PodSources};
-use marline_model::{dns, ranges};
 
-use crate::config::{NodePortAddresses, PodDetection, PodsConfig};
-use crate::protocol::Report;
 use crate::{Agent, State};
+use marline_model::config::{NodePortAddresses, PodDetection, PodsConfig};
+use marline_model::plan::Report;
 
 #[derive(Default)]
 pub struct Own {
@@ -153,7 +155,7 @@ pub fn choose_addresses(agent: &Agent, pods: &PodsConfig, state: &mut State) -> 
         .map_err(|cause| format!("--public-network: {cause}"))?;
 
     let address = cluster.primary.address();
-    let claims = |node: &marline_model::cluster::Node| {
+    let claims = |node: &marline_model::objects::Node| {
         node.published.iter().any(|net| net.addr() == address)
     };
     let rival = if node.is_some_and(claims) {
@@ -272,7 +274,7 @@ fn settle_ranges(agent: &Agent, state: &mut State, pools: &[IpNet]) {
                the two ranges.";
     let findings = ranges::overlaps(pools, &services, &state.host)
         .into_iter()
-        .map(|overlap| Finding::error("ranges-overlap", overlap, fix));
+        .map(|overlap| Finding::error(Code::RangesOverlap, overlap, fix));
     let shadowed = ranges::shadowed_routes(pools, &services, &state.host)
         .into_iter()
         .filter(|_| agent.pods().is_some());
@@ -280,7 +282,7 @@ fn settle_ranges(agent: &Agent, state: &mut State, pools: &[IpNet]) {
         "ranges",
         findings.chain(shadowed.map(|overlap| {
             Finding::warning(
-                "ranges-overlap",
+                Code::RangesOverlap,
                 overlap,
                 "Hosts in the smaller range can no longer be reached that way.",
             )
@@ -303,7 +305,7 @@ pub fn plan(agent: &Agent, state: &mut State) {
     if let Some(pods) = agent.pods() {
         let finding = |cause| {
             Finding::error(
-                "node-address-missing",
+                Code::NodeAddressMissing,
                 cause,
                 "The node keeps its last address meanwhile.",
             )

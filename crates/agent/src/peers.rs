@@ -3,15 +3,15 @@
 use std::time::Instant;
 
 use ipnet::IpNet;
-use marline_dataplane::Peer;
-use marline_model::cluster::Node;
-use marline_model::finding::Finding;
+use marline_model::finding::{Code, Finding};
+use marline_model::ipam::pool::{Block, Pool};
+use marline_model::net::Encapsulation;
 use marline_model::net::{IpFamily, overlap};
-use marline_model::peers::{Encapsulation, Path, Site, path};
-use marline_model::pool::{Block, Pool};
+use marline_model::objects::Node;
+use marline_model::routing::{Path, Peer, Site, path};
 
-use crate::config::PodsConfig;
 use crate::{Agent, State};
+use marline_model::config::PodsConfig;
 
 pub fn set_node(agent: &Agent, state: &mut State, name: &str, mut node: Option<Node>) {
     let is_own = name == agent.name();
@@ -190,7 +190,7 @@ pub fn plan(agent: &Agent, pods: &PodsConfig, state: &mut State, node_changed: b
             });
         let finding = |why| {
             Finding::error(
-                "peer-unreachable",
+                Code::PeerUnreachable,
                 format!("the pods of node {name} cannot be reached: {why}"),
                 format!("See `marline explain node` on {name}."),
             )

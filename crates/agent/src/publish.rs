@@ -7,15 +7,17 @@ use std::time::Duration;
 use ipnet::IpNet;
 use marline_client::kinds::{Node, Whole};
 use marline_client::{ApiError, Backoff, Kind};
-use marline_model::cluster::Name;
-use marline_model::finding::Finding;
-use marline_model::host::HostAddress;
-use marline_model::names::{ADDRESSES_ANNOTATION, ENCAPSULATION_ANNOTATION, UNINITIALIZED_TAINT};
+use marline_model::finding::{Code, Finding};
+use marline_model::node::host::HostAddress;
+use marline_model::objects::Name;
+use marline_model::objects::well_known::{
+    ADDRESSES_ANNOTATION, ENCAPSULATION_ANNOTATION, UNINITIALIZED_TAINT,
+};
 use marline_model::text::join;
 use serde_json::{Value, json};
 
-use crate::config::PodsConfig;
 use crate::{Agent, State};
+use marline_model::config::PodsConfig;
 
 enum Step {
     Register,
@@ -199,7 +201,7 @@ pub async fn keep_published(agent: Rc<Agent>) {
             .filter(|error| error.code() != Some(409));
         let finding = |error| {
             Finding::error(
-                "node-not-published",
+                Code::NodeNotPublished,
                 format!("cannot update Node {}: {error}", agent.name()),
                 "Check the agent's rights; `marline install` prints those that it needs.",
             )

@@ -11,8 +11,8 @@ use serde_json::{Value, json};
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::{UnixListener, UnixStream};
 
-use crate::protocol::{Failure, MAX_MESSAGE_BYTES, Request, short_path};
 use crate::{Agent, ipam};
+use marline_cni::protocol::{Failure, MAX_MESSAGE_BYTES, Request, short_path};
 
 const REQUEST_TIME: Duration = Duration::from_secs(10);
 const WITHDRAWAL_TIME: Duration = Duration::from_secs(5);

@@ -8,18 +8,18 @@ use std::time::{Duration, Instant};
 use ipnet::IpNet;
 use marline_client::Client;
 use marline_dataplane::Dataplane;
-use marline_model::cluster::{Name, Namespace, Node, Pod};
-use marline_model::host::HostNetwork;
 use marline_model::ipam::Blocks;
-use marline_model::leases::Leases;
-use marline_model::pool::Pool;
+use marline_model::ipam::pool::Pool;
+use marline_model::node::host::HostNetwork;
+use marline_model::objects::{Name, Namespace, Node, Pod};
+use marline_model::pods::leases::Leases;
 use marline_model::{policy, services};
 use tokio::sync::{Mutex, Notify, oneshot};
 
-use crate::config::{Config, PodsConfig};
 use crate::health::Status;
 use crate::node::Own;
-use crate::protocol::Failure;
+use marline_cni::protocol::Failure;
+use marline_model::config::{Config, PodsConfig};
 
 pub struct Agent {
     pub config: Config,

@@ -7,7 +7,7 @@ use marline_client::kinds::{
     ServiceCidr,
 };
 use marline_client::{Event, Kind, Object, escape};
-use marline_model::finding::Finding;
+use marline_model::finding::{Code, Finding};
 use tokio::task::JoinHandle;
 
 use crate::state::State;
@@ -35,7 +35,7 @@ fn watch<K: Kind + 'static>(
             Event::Trouble(cause) => {
                 let finding = |cause| {
                     Finding::warning(
-                        "api-unreachable",
+                        Code::ApiUnreachable,
                         cause,
                         "Traffic goes on by the last rules. Check the API server and this node's \
                          credentials.",

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use ipnet::IpNet;
-use marline_model::names::DEFAULT_POOLS;
+use marline_model::objects::well_known::DEFAULT_POOLS;
 use tokio::net::TcpListener;
 use tokio::task::JoinSet;
 

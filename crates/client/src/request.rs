@@ -6,7 +6,7 @@ use bytes::Bytes;
 use http::{Method, Request, Response, header};
 use http_body_util::BodyExt;
 use kube::client::Body;
-use marline_model::cluster::Name;
+use marline_model::objects::Name;
 use serde::Deserialize;
 use serde_json::value::RawValue;
 use serde_json::{Value, json};

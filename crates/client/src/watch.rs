@@ -5,8 +5,8 @@ use std::time::{Duration, Instant};
 
 use http::Method;
 use http_body_util::BodyExt;
-use marline_model::cluster::Name;
 use marline_model::net::stable_hash;
+use marline_model::objects::Name;
 use serde::Deserialize;
 use serde_json::value::RawValue;
 

@@ -3,16 +3,13 @@
 use std::net::IpAddr;
 
 use marline_model::net::{IpFamily, Protocol};
+pub use marline_model::net::{PODS_TABLE, POLICY_TABLE, SERVICES_TABLE, TABLES};
+use marline_model::node::Hidden;
 use marline_model::services::Frontend;
 use marline_netlink::Family;
 use marline_netlink::nftables::{Datum, DatumReader, Field, Hook, HookPoint, Rule, Verdict};
 
 use crate::table::Table;
-
-pub const SERVICES_TABLE: &str = "marline";
-pub const PODS_TABLE: &str = "marline-pods";
-pub const POLICY_TABLE: &str = "marline-policy";
-pub const TABLES: [&str; 3] = [SERVICES_TABLE, PODS_TABLE, POLICY_TABLE];
 
 /// Before connection tracking.
 pub const RAW: i32 = -300;
@@ -78,13 +75,6 @@ pub fn read_frontend(mut key: DatumReader) -> Option<Frontend> {
         protocol: Protocol::from_number(key.protocol()?)?,
         port: key.port()?,
     })
-}
-
-/// An address whose node ports and host ports do not answer on a link.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Hidden {
-    pub link: String,
-    pub address: IpAddr,
 }
 
 pub fn skip_hidden(table: &Table, hidden: &[Hidden]) -> Vec<Rule> {

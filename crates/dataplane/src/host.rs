@@ -2,9 +2,9 @@
 
 use std::collections::HashMap;
 
-use marline_model::diagnosis::SeenRoute;
-use marline_model::host::{HostAddress, HostNetwork, HostRoute};
 use marline_model::net::{IpFamily, POD_LINK_PREFIX, ROUTE_OWNER, TUNNEL_LINK};
+use marline_model::node::host::SeenRoute;
+use marline_model::node::host::{HostAddress, HostNetwork, HostRoute};
 use marline_netlink::route::{MAIN_TABLE, NextHop, Routing};
 use marline_netlink::{Error, sysctl};
 
@@ -109,8 +109,4 @@ pub fn pod_links() -> Result<Vec<String>, Error> {
         .map(|link| link.name)
         .filter(|name| name.starts_with(POD_LINK_PREFIX))
         .collect())
-}
-
-pub fn link_exists(name: &str) -> Result<bool, Error> {
-    Ok(Routing::open()?.link_if_present(name)?.is_some())
 }

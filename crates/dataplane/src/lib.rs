@@ -4,11 +4,9 @@
 //! does.
 
 mod fast_path;
-pub mod firewalls;
 mod hooks;
 pub mod host;
 pub mod kube_proxy;
-mod network;
 mod pods;
 mod policy;
 pub mod requirements;
@@ -18,7 +16,6 @@ mod services;
 pub mod sockets;
 mod sweeper;
 mod table;
-pub mod veth;
 mod watch;
 
 use std::collections::HashMap;
@@ -28,16 +25,16 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use fast_path::FastPath;
-pub use hooks::Hidden;
 use hooks::slot;
 use ipnet::IpNet;
-use marline_model::leases::Lease;
 use marline_model::net::IpFamily;
-use marline_model::services::{Backends, Dispatch, Door, Frontend};
+use marline_model::node::Network;
+use marline_model::pods::leases::Lease;
+use marline_model::routing::Peer;
+use marline_model::services::{Backends, Dispatch, Frontend, FrontendType};
 pub use marline_netlink::Error;
 use marline_netlink::nftables::{self, Batch, Nftables};
 use marline_netlink::route::{self, Routing};
-pub use network::{Network, Peer};
 use pods::PodTable;
 use policy::PolicyTable;
 pub use policy::read_drops;
@@ -258,7 +255,7 @@ impl Dataplane {
             let dispatch = || Dispatch {
                 service: lease.pod.clone().unwrap_or_default(),
                 created: 0,
-                door: Door::NodePort,
+                frontend_type: FrontendType::NodePort,
                 backends: Backends::To([target].into_iter().collect()),
                 from_outside: None,
                 affinity_seconds: None,

@@ -4,8 +4,8 @@ use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 
 use ipnet::IpNet;
-use marline_model::leases::Lease;
 use marline_model::net::{IpFamily, POD_LINK_PREFIX, Protocol, TUNNEL_PORT};
+use marline_model::pods::leases::Lease;
 use marline_model::services::Frontend;
 use marline_netlink::nftables::Field::{
     ConnectionState, Destination, InputLink, OutputLink, Source,
@@ -18,8 +18,9 @@ use crate::hooks::{
     TRANSLATE_SOURCE, UNTRACKED, filter, frontend_key, goto, kernel_family, key_of, nat,
     skip_hidden,
 };
-use crate::network::{Network, TUNNEL_ID};
 use crate::table::Table;
+use marline_model::net::TUNNEL_ID;
+use marline_model::node::Network;
 
 static NODES: Set = Set::new("nodes", &[Source], SetKind::Plain);
 static HOST_PORTS: Set = Set::new("host-ports", FRONTEND, SetKind::Targets);

@@ -8,7 +8,7 @@ use std::net::IpAddr;
 use std::sync::Arc;
 
 use marline_model::net::{IpFamily, stable_hash};
-use marline_model::policy::{Allowance, Direction, Group, Guard, Passage, Update};
+use marline_model::policy::{Direction, IpSet, Match, PodPolicy, PolicyRule, Update};
 use marline_netlink::Error;
 use marline_netlink::nftables::Field::{
     self, ConnectionState, Destination, InputLink, OutputLink, Port, Source,
@@ -30,11 +30,11 @@ const ICMPV6: u8 = 58;
 pub struct PolicyTable {
     pub table: Table,
     family: IpFamily,
-    sets: HashMap<Arc<Group>, Set>,
+    sets: HashMap<Arc<IpSet>, Set>,
     /// What each link's chain jumps to.
-    guarded: HashMap<(String, Direction), Vec<Passage>>,
+    guarded: HashMap<(String, Direction), Vec<PolicyRule>>,
     /// Each with its name and the number of its users.
-    shared_chains: HashMap<(Direction, Passage), (String, usize)>,
+    shared_chains: HashMap<(Direction, PolicyRule), (String, usize)>,
 }
 
 fn denied(direction: Direction) -> String {
@@ -165,7 +165,7 @@ impl PolicyTable {
     }
 
     /// Returns the name of the passage's chain.
-    fn use_passage(&mut self, direction: Direction, passage: &Passage) -> String {
+    fn use_passage(&mut self, direction: Direction, passage: &PolicyRule) -> String {
         let key = (direction, passage.clone());
         if let Some((name, users)) = self.shared_chains.get_mut(&key) {
             *users += 1;
@@ -181,7 +181,7 @@ impl PolicyTable {
         name
     }
 
-    fn release_passage(&mut self, direction: Direction, passage: Passage) {
+    fn release_passage(&mut self, direction: Direction, passage: PolicyRule) {
         if let Entry::Occupied(mut entry) = self.shared_chains.entry((direction, passage)) {
             entry.get_mut().1 -= 1;
             if entry.get().1 == 0 {
@@ -194,7 +194,7 @@ impl PolicyTable {
         &mut self,
         link: &str,
         direction: Direction,
-        guard: Option<&Guard>,
+        guard: Option<&PodPolicy>,
         dns: Option<IpAddr>,
     ) {
         let (map, chain) = match direction {
@@ -232,7 +232,12 @@ impl PolicyTable {
     }
 
     /// What the pod may do whatever the policies say, and then the drop.
-    fn closing_rules(&self, direction: Direction, guard: &Guard, dns: Option<IpAddr>) -> Vec<Rule> {
+    fn closing_rules(
+        &self,
+        direction: Direction,
+        guard: &PodPolicy,
+        dns: Option<IpAddr>,
+    ) -> Vec<Rule> {
         let (peer, mut rules) = (peer_of(direction), Vec::new());
         rules.extend(
             guard
@@ -259,7 +264,7 @@ impl PolicyTable {
             .collect()
     }
 
-    fn matching(&self, allowance: &Allowance, peer: Field) -> Option<Rule> {
+    fn matching(&self, allowance: &Match, peer: Field) -> Option<Rule> {
         let mut rule = self.table.rule();
         if let Some((protocol, first, last)) = allowance.ports {
             rule = rule.protocol(protocol.number()).ports(first, last);

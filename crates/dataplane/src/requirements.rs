@@ -9,7 +9,7 @@ use marline_netlink::nftables::{Batch, Nftables, Rule, TableId};
 use marline_netlink::route::{Routing, Vxlan};
 use marline_netlink::{Error, Family};
 
-use crate::network::TUNNEL_ID;
+use marline_model::net::TUNNEL_ID;
 
 /// What every role needs. The rest of nftables is tried by the first commit.
 pub fn check_netfilter() -> Result<(), Error> {

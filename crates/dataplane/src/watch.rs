@@ -1,7 +1,7 @@
 //! Sorts what other software changes in the kernel into what it means for us.
 
-use marline_model::host::is_cluster_link;
 use marline_model::net::{POD_LINK_PREFIX, ROUTE_OWNER};
+use marline_model::node::host::is_cluster_link;
 use marline_netlink::route::{Change, MAIN_TABLE};
 
 use crate::Dataplane;

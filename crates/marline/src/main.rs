@@ -1,6 +1,5 @@
 //! marline: Kubernetes networking in one binary.
 
-mod cni;
 mod commands;
 mod options;
 mod output;
@@ -14,7 +13,7 @@ use std::process::ExitCode;
 fn main() -> ExitCode {
     // A runtime starts the plugin for every pod, so it goes first and starts nothing else.
     if let Some(command) = std::env::var_os("CNI_COMMAND").filter(|command| !command.is_empty()) {
-        return cni::main(&command.to_string_lossy());
+        return marline_cni::plugin::main(&command.to_string_lossy());
     }
     let mut arguments: Vec<OsString> = std::env::args_os().collect();
     if arguments

@@ -7,16 +7,18 @@ use std::time::Duration;
 use anyhow::{Context, ensure};
 use clap::{ArgAction, Args, ValueEnum};
 use ipnet::IpNet;
-use marline_agent::config::{Config, DnsConfig, PodsConfig, ServicesConfig, Tuning, Upstream};
 use marline_client::{Access, Client};
-use marline_model::node_address::Selector;
-use marline_model::peers::Encapsulation;
-use marline_model::{dns, ranges};
+use marline_model::config::{
+    Config, DEFAULT_STATE_DIR, DnsConfig, PodsConfig, ServicesConfig, Tuning, Upstream,
+};
+use marline_model::dns;
+use marline_model::net::Encapsulation;
+use marline_model::node::address::Selector;
+use marline_model::node::ranges;
 
 use crate::process::host_name;
 
 pub const CALICO_METHOD: &str = "IP_AUTODETECTION_METHOD";
-pub const DEFAULT_STATE_DIR: &str = "/var/lib/marline";
 
 #[derive(Args, Clone, Debug)]
 pub struct StateDir {

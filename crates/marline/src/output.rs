@@ -102,7 +102,7 @@ pub fn findings(findings: &[Finding]) {
         };
         write(&format!(
             "\n{label} [{}]: {}",
-            inert(code),
+            inert(code.as_str()),
             inert_lines(message)
         ));
         if !fix.is_empty() {

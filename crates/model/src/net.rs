@@ -6,10 +6,18 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 
+/// marline's own nftables tables. Each exists once for each family.
+pub const SERVICES_TABLE: &str = "marline";
+pub const PODS_TABLE: &str = "marline-pods";
+pub const POLICY_TABLE: &str = "marline-policy";
+pub const TABLES: [&str; 3] = [SERVICES_TABLE, PODS_TABLE, POLICY_TABLE];
+
 /// Every link that marline makes has a name that starts with one of these.
 pub const POD_LINK_PREFIX: &str = "mln";
 pub const TUNNEL_LINK: &str = "marline-vxlan";
 pub const TUNNEL_PORT: u16 = 4789;
+/// The VXLAN network identifier: "ml" in ASCII.
+pub const TUNNEL_ID: u32 = 0x6d6c;
 /// marline's number in the `proto` field of routes and routing rules.
 pub const ROUTE_OWNER: u8 = 109;
 
@@ -91,6 +99,37 @@ impl std::str::FromStr for Protocol {
             .into_iter()
             .find(|known| known.to_string().eq_ignore_ascii_case(text))
             .ok_or_else(|| UnknownProtocol(text.into()))
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Encapsulation {
+    /// Direct where the peer is on-link, VXLAN otherwise.
+    #[default]
+    Auto,
+    Vxlan,
+    None,
+}
+
+impl fmt::Display for Encapsulation {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Auto => "auto",
+            Self::Vxlan => "vxlan",
+            Self::None => "none",
+        })
+    }
+}
+
+impl std::str::FromStr for Encapsulation {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        [Self::Auto, Self::Vxlan, Self::None]
+            .into_iter()
+            .find(|known| known.to_string() == text)
+            .ok_or("use auto, vxlan or none")
     }
 }
 

@@ -2,8 +2,10 @@
 
 use marline_client::kinds::Service;
 use marline_client::{ApiError, Kind};
-use marline_model::cluster::Name;
-use marline_model::names::{SUPER_SERVICE_ANNOTATION, TENANT_LABEL, TENANT_SERVICE_ANNOTATION};
+use marline_model::objects::Name;
+use marline_model::objects::well_known::{
+    SUPER_SERVICE_ANNOTATION, TENANT_LABEL, TENANT_SERVICE_ANNOTATION,
+};
 use ring::digest::{SHA256, digest};
 use serde_json::{Value, json};
 

@@ -20,9 +20,9 @@ use std::time::{Duration, Instant};
 use ipnet::IpNet;
 use marline_client::kinds::{Namespace, Whole};
 use marline_client::{ApiError, Client, Kind};
-use marline_model::cluster::Name;
-use marline_model::names::{TENANT_CLUSTER_ANNOTATION, TENANT_LABEL};
 use marline_model::net::stable_hash;
+use marline_model::objects::Name;
+use marline_model::objects::well_known::{TENANT_CLUSTER_ANNOTATION, TENANT_LABEL};
 use serde_json::{Value, json};
 use tokio::sync::Notify;
 

@@ -6,8 +6,8 @@ use std::time::Duration;
 use ipnet::IpNet;
 use marline_client::kinds::ServiceCidr;
 use marline_client::{ApiError, Client, Event};
-use marline_model::cluster::Name;
 use marline_model::net::IpFamily;
+use marline_model::objects::Name;
 use marline_model::text::join;
 use serde_json::{Value, json};
 use tokio::sync::Notify;
@@ -28,7 +28,7 @@ pub async fn mirror(delegate: &Delegate) -> Result<(), ApiError> {
     let mut ranges = ranges_of(&delegate.config.host).await?;
     ranges.retain(|range| !known.iter().any(|own| own.contains(range)));
     for range in &ranges {
-        let name = format!("super-{}", marline_model::pool::block_name(*range));
+        let name = format!("super-{}", marline_model::ipam::pool::block_name(*range));
         match delegate
             .config
             .tenant

@@ -7,8 +7,10 @@ use std::time::{Duration, Instant};
 
 use marline_client::kinds::{EndpointSlice, Service, Whole};
 use marline_client::{Client, Event, Kind, escape};
-use marline_model::cluster::Name;
-use marline_model::names::{SERVICE_NAME_LABEL, TENANT_LABEL, TENANT_SERVICE_ANNOTATION};
+use marline_model::objects::Name;
+use marline_model::objects::well_known::{
+    SERVICE_NAME_LABEL, TENANT_LABEL, TENANT_SERVICE_ANNOTATION,
+};
 use marline_model::text::inert;
 use serde_json::{Value, json};
 

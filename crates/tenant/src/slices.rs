@@ -5,8 +5,8 @@ use std::net::IpAddr;
 
 use marline_client::kinds::{EndpointSlice, Whole};
 use marline_client::{ApiError, Client, Kind, escape};
-use marline_model::cluster::Name;
-use marline_model::names::SERVICE_NAME_LABEL;
+use marline_model::objects::Name;
+use marline_model::objects::well_known::SERVICE_NAME_LABEL;
 use serde_json::{Value, json};
 
 use crate::counterpart::flattened;

@@ -11,7 +11,7 @@ use hyper::body::Incoming;
 use marline_apiserver::listener::Body;
 use marline_client::ApiError;
 use marline_client::kinds::Service;
-use marline_model::cluster::Name;
+use marline_model::objects::Name;
 use ring::digest::{SHA256, digest};
 use serde_json::{Value, json};
 

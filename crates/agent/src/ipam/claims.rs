@@ -9,15 +9,15 @@ use std::time::Duration;
 use ipnet::IpNet;
 use marline_client::ApiError;
 use marline_client::kinds::{AddressBlock, AddressPool};
-use marline_model::cluster::Name;
-use marline_model::names::DEFAULT_POOLS;
-use marline_model::pool::{Block, Loan, block_name, default_block_size};
-use marline_model::ranges::{DEFAULT_POD_RANGE, overlaps};
+use marline_model::ipam::pool::{Block, Loan, block_name, default_block_size};
+use marline_model::node::ranges::{DEFAULT_POD_RANGE, overlaps};
+use marline_model::objects::Name;
+use marline_model::objects::well_known::DEFAULT_POOLS;
 use serde_json::json;
 
-use crate::config::PodsConfig;
-use crate::protocol::Failure;
 use crate::{Agent, Error};
+use marline_cni::protocol::Failure;
+use marline_model::config::PodsConfig;
 
 const ECHO_TIME: Duration = Duration::from_secs(5);
 const LENDER_TIME: Duration = Duration::from_secs(3);

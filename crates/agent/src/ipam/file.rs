@@ -7,7 +7,7 @@ use std::fs::{self, File};
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
-use marline_model::leases::Leases;
+use marline_model::pods::leases::Leases;
 use serde::{Deserialize, Serialize};
 
 pub const LEASE_FILE: &str = "leases.json";

@@ -11,17 +11,18 @@ use std::time::Duration;
 pub use claims::create_default_pools;
 use ipnet::IpNet;
 use marline_client::kinds;
-use marline_dataplane::host::{link_exists, pod_links};
-use marline_model::cluster::{Name, Wishes};
-use marline_model::finding::Finding;
-use marline_model::host::is_cluster_link;
-use marline_model::ipam::{NoAddress, Step, Supply};
-use marline_model::leases::Lease;
+use marline_cni::veth::Veth;
+use marline_dataplane::host::pod_links;
+use marline_model::finding::{Code, Finding};
+use marline_model::ipam::{Allocator, NoAddress, Step};
+use marline_model::node::host::is_cluster_link;
+use marline_model::objects::{IpamRequest, Name};
+use marline_model::pods::leases::Lease;
 use marline_model::text::join;
 pub use upkeep::keep_up;
 
-use crate::protocol::{Attached, Failure};
 use crate::{Agent, State, node};
+use marline_cni::protocol::{Attached, Failure};
 
 /// Each step is a claim that another node won, or a lender with nothing to lend. Lenders are drawn
 /// by lot, so the runtime's next try asks others.
@@ -29,7 +30,7 @@ const MAX_STEPS: usize = 32;
 const LOOKUP_TIME: Duration = Duration::from_secs(5);
 
 /// A pod's wishes, then its namespace's.
-type AllWishes = [Option<Box<Wishes>>; 2];
+type AllWishes = [Option<Box<IpamRequest>>; 2];
 
 /// While the bridge of the CNI that marline replaces is in one of this node's blocks, its addresses
 /// and those of the node's pods are taken. The reboot that ends those pods ends the bridge too.
@@ -59,7 +60,7 @@ fn held_by_old_network(agent: &Agent, state: &State) -> Vec<IpNet> {
     held
 }
 
-fn supply<T>(agent: &Agent, state: &State, work: impl FnOnce(&Supply) -> T) -> Option<T> {
+fn supply<T>(agent: &Agent, state: &State, work: impl FnOnce(&Allocator) -> T) -> Option<T> {
     let node = state.nodes.get(agent.name())?;
     let avoid: Vec<_> = state
         .own
@@ -69,7 +70,7 @@ fn supply<T>(agent: &Agent, state: &State, work: impl FnOnce(&Supply) -> T) -> O
         .copied()
         .chain(held_by_old_network(agent, state))
         .collect();
-    Some(work(&Supply {
+    Some(work(&Allocator {
         node: agent.name(),
         node_uid: &node.uid,
         node_labels: &node.labels,
@@ -127,8 +128,8 @@ async fn look_up(agent: &Agent, lease: &mut Lease) -> Result<AllWishes, Failure>
         )));
     }
     Ok([
-        pod.and_then(|pod| pod.wishes),
-        home.and_then(|home| home.wishes),
+        pod.and_then(|pod| pod.ipam_request),
+        home.and_then(|home| home.ipam_request),
     ])
 }
 
@@ -181,7 +182,7 @@ fn exhausted(agent: &Agent, message: String) -> Failure {
     agent.status.set_findings(
         "pool",
         [Finding::error(
-            "pool-exhausted",
+            Code::PoolExhausted,
             &message,
             "Add an AddressPool, or remove pods.",
         )],
@@ -313,7 +314,7 @@ pub fn save(agent: &Agent, state: &mut State) -> Result<(), file::LeaseFileError
             "leases",
             saved.as_ref().err().map(|error| {
                 Finding::error(
-                    "leases-not-saved",
+                    Code::LeasesNotSaved,
                     error,
                     "No pod can start until the disk takes writes again.",
                 )
@@ -327,7 +328,7 @@ pub fn save(agent: &Agent, state: &mut State) -> Result<(), file::LeaseFileError
 
 /// A lease lives exactly as long as its link. Nothing else, a Pod's status least of all, ends it.
 pub fn release_if_gone(agent: &Agent, state: &mut State, link: &str) {
-    if state.leases.get(link).is_some() && link_exists(link).is_ok_and(|exists| !exists) {
+    if state.leases.get(link).is_some() && Veth::exists(link).is_ok_and(|exists| !exists) {
         set_lease(state, link, None);
         agent.status.set_findings("pool", None);
         agent.chores.notify_one();
@@ -365,7 +366,7 @@ pub fn forget_released(agent: &Agent, state: &mut State) {
     state.dataplane.forget(addresses);
 }
 
-pub fn restore(agent: &Agent, state: &mut State, leases: marline_model::leases::Leases) {
+pub fn restore(agent: &Agent, state: &mut State, leases: marline_model::pods::leases::Leases) {
     for (link, lease) in leases.iter() {
         state.policy.set_lease(link, Some(lease.clone()));
         state.dataplane.set_pod(link, Some(lease.clone()));

@@ -7,9 +7,9 @@ use std::time::{Duration, Instant};
 use ipnet::IpNet;
 use marline_client::kinds::{AddressBlock, Node, Pod};
 use marline_client::{ApiError, Backoff, Kind};
-use marline_model::cluster::Name;
-use marline_model::finding::Finding;
-use marline_model::pool::{Block, Loan, block_name};
+use marline_model::finding::{Code, Finding};
+use marline_model::ipam::pool::{Block, Loan, block_name};
+use marline_model::objects::Name;
 use serde_json::{Value, json};
 
 use super::{claims, supply};
@@ -161,7 +161,7 @@ async fn reclaim(agent: &Agent) {
     }
     let finding = |(address, _)| {
         Finding::error(
-            "address-not-owned",
+            Code::AddressNotOwned,
             format!("a pod here has {address}, which is in none of this node's blocks"),
             "Delete the pod, so that it gets a new address.",
         )

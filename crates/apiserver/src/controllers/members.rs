@@ -2,7 +2,7 @@
 
 use std::net::IpAddr;
 
-use marline_model::names::ZONE_LABEL;
+use marline_model::objects::well_known::ZONE_LABEL;
 use serde_json::{Value, json};
 
 use crate::allocation::{family, parse_lenient};
@@ -43,9 +43,7 @@ pub fn selected(state: &State, service: &Value, selector: &Labels) -> Vec<Member
             .collect();
         let mut endpoint = json!({
             "conditions": {
-                "ready": spec[
-                    "publishNotReadyAddresses",
-                ] == true || facts.ready && !pod.terminating,
+                "ready": spec["publishNotReadyAddresses"] == true || facts.ready && !pod.terminating,
                 "serving": facts.ready,
                 "terminating": pod.terminating,
             },

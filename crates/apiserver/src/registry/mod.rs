@@ -11,7 +11,7 @@ mod workloads;
 use std::net::SocketAddr;
 
 use ipnet::IpNet;
-use marline_model::names::SANDBOX_ANNOTATION;
+use marline_model::objects::well_known::SANDBOX_ANNOTATION;
 pub use metadata::generate_name;
 use serde_json::{Value, json};
 

@@ -84,7 +84,7 @@ pub fn prepare_pool(pool: &Value, old: Option<&Value>, faults: &mut Faults) {
     if let (Some(range), Some(size)) = (
         network("spec.cidr", &spec["cidr"], faults),
         spec["blockSize"].as_i64(),
-    ) && let Err(error) = marline_model::pool::check_block_size(range, size)
+    ) && let Err(error) = marline_model::ipam::pool::check_block_size(range, size)
     {
         faults.invalid("spec.blockSize", size, error);
     }

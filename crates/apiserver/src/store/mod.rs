@@ -14,7 +14,7 @@ use std::sync::{Arc, PoisonError, RwLock, RwLockReadGuard, mpsc};
 use std::{io, thread};
 
 pub use disk::{Disk, StoreError};
-pub use marline_model::names::SERVICE_NAME_LABEL;
+pub use marline_model::objects::well_known::SERVICE_NAME_LABEL;
 pub use object::{Facts, Labels, Object, PodFacts, key, split_key, to_json};
 pub use state::{Objects, State};
 use tokio::sync::{oneshot, watch};

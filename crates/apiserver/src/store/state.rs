@@ -5,7 +5,7 @@ use std::hash::{BuildHasher, RandomState};
 use std::ops::Bound;
 use std::sync::Arc;
 
-use marline_model::names::SERVICE_NAME_LABEL;
+use marline_model::objects::well_known::SERVICE_NAME_LABEL;
 
 use super::{Facts, Labels, Object};
 use crate::allocation::{self, Taken};

@@ -1,8 +1,8 @@
 //! Service ranges, pools and blocks.
 
 use ipnet::IpNet;
-use marline_model::labels::LabelSelector;
-use marline_model::pool::{Block, Loan, Pool, block_name, check_block_size};
+use marline_model::ipam::pool::{Block, Loan, Pool, block_name, check_block_size};
+use marline_model::objects::labels::LabelSelector;
 use serde::Deserialize;
 
 use super::{Kind, Metadata, named, parse_all};
@@ -53,7 +53,7 @@ impl Kind for AddressPool {
 
     fn slim(self, faults: &mut Vec<String>) -> Option<Pool> {
         let spec = self.spec;
-        let range = marline_model::ranges::parse(&spec.cidr)
+        let range = marline_model::node::ranges::parse(&spec.cidr)
             .inspect_err(|error| faults.push(format!("spec.cidr: {error}")))
             .ok()?;
         let plain = Pool::new(&self.metadata.name, range);

@@ -9,8 +9,8 @@ mod workloads;
 use std::collections::BTreeMap;
 
 pub use addressing::{AddressBlock, AddressPool, ServiceCidr};
-use marline_model::cluster::Name;
-use marline_model::labels::Labels;
+use marline_model::objects::Name;
+use marline_model::objects::labels::Labels;
 pub use policy::NetworkPolicy;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;

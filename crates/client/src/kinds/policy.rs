@@ -1,8 +1,8 @@
 //! NetworkPolicies. What cannot be understood allows nothing.
 
 use ipnet::IpNet;
-use marline_model::labels::LabelSelector;
 use marline_model::net::Protocol;
+use marline_model::objects::labels::LabelSelector;
 use marline_model::policy::{Peer, PodSet, Policy, Ports, Rule, Scope};
 use serde::Deserialize;
 

@@ -3,11 +3,11 @@
 use std::net::IpAddr;
 
 use ipnet::IpNet;
-use marline_model::cluster::{
+use marline_model::net::{IpFamily, Protocol};
+use marline_model::objects::well_known::{PROXY_NAME_LABEL, SERVICE_NAME_LABEL};
+use marline_model::objects::{
     self, Endpoint, EndpointExtra, Exposure, Name, NamedPort, ServicePort, Slice,
 };
-use marline_model::names::{PROXY_NAME_LABEL, SERVICE_NAME_LABEL};
-use marline_model::net::{IpFamily, Protocol};
 use serde::Deserialize;
 
 use super::shared::shared;
@@ -51,12 +51,12 @@ struct Port {
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 struct Status {
-    load_balancer: Balancer,
+    load_balancer: LoadBalancer,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
-struct Balancer {
+struct LoadBalancer {
     ingress: Vec<Ingress>,
 }
 
@@ -115,7 +115,7 @@ impl Service {
             .iter()
             .filter(|point| point.ip_mode != "Proxy" && self.spec.r#type == "LoadBalancer");
         let external_ips = addresses("spec.externalIPs", self.spec.external_ips.iter().collect());
-        let balancer_ips = addresses(
+        let load_balancer_ips = addresses(
             "status.loadBalancer.ingress",
             points.filter_map(|point| point.ip.as_ref()).collect(),
         );
@@ -132,7 +132,7 @@ impl Service {
         });
         Exposure {
             external_ips,
-            balancer_ips,
+            load_balancer_ips,
             source_ranges,
             health_check_port: self.spec.health_check_node_port,
         }
@@ -141,7 +141,7 @@ impl Service {
 
 impl Kind for Service {
     named!("v1", "Service", "services");
-    type Slim = cluster::Service;
+    type Slim = objects::Service;
 
     fn slim(self, faults: &mut Vec<String>) -> Option<Self::Slim> {
         let headless = self
@@ -177,7 +177,7 @@ impl Kind for Service {
                 },
             )
         };
-        Some(cluster::Service {
+        Some(objects::Service {
             created: metadata
                 .creation_timestamp
                 .as_ref()

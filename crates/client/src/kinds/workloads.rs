@@ -1,11 +1,11 @@
 //! Nodes, Pods and Namespaces.
 
-use marline_model::cluster::{self, NamedPort, Wishes};
-use marline_model::names::{
+use marline_model::net::Protocol;
+use marline_model::objects::well_known::{
     ADDRESSES_ANNOTATION, ENCAPSULATION_ANNOTATION, FIXED_ADDRESS_ANNOTATION, POOL_ANNOTATION,
     SANDBOX_ANNOTATION, UNINITIALIZED_TAINT,
 };
-use marline_model::net::Protocol;
+use marline_model::objects::{self, IpamRequest, NamedPort};
 use serde::Deserialize;
 
 use super::shared::shared;
@@ -55,7 +55,7 @@ struct NodeAddress {
 
 impl Kind for Node {
     named!("v1", "Node", "nodes");
-    type Slim = cluster::Node;
+    type Slim = objects::Node;
 
     fn slim(self, faults: &mut Vec<String>) -> Option<Self::Slim> {
         let addresses = |wanted: &str| {
@@ -72,7 +72,7 @@ impl Kind for Node {
             .annotation(ADDRESSES_ANNOTATION)
             .into_iter()
             .flat_map(|list| list.split(','));
-        Some(cluster::Node {
+        Some(objects::Node {
             internal_ips: addresses("InternalIP"),
             external_ips: addresses("ExternalIP"),
             tunnel_ips: ["IPv4IPIP", "IPv4VXLAN", "IPv6VXLAN"]
@@ -165,7 +165,7 @@ fn holds(conditions: &[Condition], name: &str) -> bool {
 }
 
 /// marline's annotations are lists with commas; Calico's are JSON.
-fn wishes(metadata: &Metadata) -> Option<Box<Wishes>> {
+fn ipam_request(metadata: &Metadata) -> Option<Box<IpamRequest>> {
     let mut faults = Vec::new();
     let mut read = |own: &str, calico: &[&str]| -> Vec<String> {
         if let Some(list) = metadata.annotation(own) {
@@ -189,17 +189,17 @@ fn wishes(metadata: &Metadata) -> Option<Box<Wishes>> {
         read(POOL_ANNOTATION, &["ipv4pools", "ipv6pools"]),
         read(FIXED_ADDRESS_ANNOTATION, &["ipAddrs"]),
     );
-    let wishes = Wishes {
+    let ipam_request = IpamRequest {
         pools,
         addresses: parse_all("the annotation for a fixed address", addresses, &mut faults),
         fault: faults.pop(),
     };
-    (wishes != Wishes::default()).then(|| Box::new(wishes))
+    (ipam_request != IpamRequest::default()).then(|| Box::new(ipam_request))
 }
 
 impl Kind for Pod {
     named!("v1", "Pod", "pods");
-    type Slim = cluster::Pod;
+    type Slim = objects::Pod;
 
     fn slim(self, faults: &mut Vec<String>) -> Option<Self::Slim> {
         let Pod {
@@ -217,7 +217,7 @@ impl Kind for Pod {
             .into_iter()
             .chain(sidecars)
             .flat_map(|container| container.ports);
-        Some(cluster::Pod {
+        Some(objects::Pod {
             node: spec.node_name,
             addresses: parse_all(
                 "status.podIPs",
@@ -245,7 +245,7 @@ impl Kind for Pod {
             mirror_of: metadata
                 .annotation("kubernetes.io/config.mirror")
                 .map(Box::from),
-            wishes: wishes(&metadata),
+            ipam_request: ipam_request(&metadata),
             uid: metadata.uid,
             labels: metadata.labels.unwrap_or_default(),
         })
@@ -259,11 +259,11 @@ pub struct Namespace {
 
 impl Kind for Namespace {
     named!("v1", "Namespace", "namespaces");
-    type Slim = cluster::Namespace;
+    type Slim = objects::Namespace;
 
     fn slim(self, _: &mut Vec<String>) -> Option<Self::Slim> {
-        Some(cluster::Namespace {
-            wishes: wishes(&self.metadata),
+        Some(objects::Namespace {
+            ipam_request: ipam_request(&self.metadata),
             labels: self.metadata.labels.unwrap_or_default(),
         })
     }

@@ -17,7 +17,7 @@ use marline_netlink::bpf::{self, Program};
 use marline_netlink::route::{Link, Routing};
 use marline_netlink::{Error, sysctl};
 
-use crate::network::Network;
+use marline_model::node::Network;
 
 /// Connection tracking sees only a sample of such a connection, and loses count of its bytes. It
 /// would take the later samples for invalid, and after 2 GiB a reset too.

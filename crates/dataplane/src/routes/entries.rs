@@ -5,10 +5,11 @@ use std::net::{IpAddr, Ipv6Addr};
 
 use ipnet::IpNet;
 use marline_model::net::{ROUTE_OWNER, TUNNEL_LINK, stable_hash};
-use marline_model::peers::Path;
+use marline_model::routing::Path;
 use marline_netlink::route::{LOCAL_TABLE, Neighbour, NextHop, Route, SourceRule};
 
-use crate::network::{Network, Peer};
+use marline_model::node::Network;
+use marline_model::routing::Peer;
 
 /// Holds the way from pods to the addresses of tunnelled nodes. Those cannot be in the main table,
 /// where the tunnel's own packets would find them.

@@ -11,7 +11,8 @@ use marline_model::net::{ROUTE_OWNER, TUNNEL_LINK};
 use marline_netlink::route::{Neighbour, Routing};
 use marline_netlink::{Errno, Error, sysctl};
 
-use crate::network::{Network, Peer};
+use marline_model::node::Network;
+use marline_model::routing::Peer;
 
 #[derive(Clone, PartialEq, Eq, Hash)]
 enum Owner {

@@ -6,7 +6,8 @@ use marline_netlink::route::{Routing, Vxlan};
 use marline_netlink::{Error, sysctl};
 
 use super::entries::{Links, tunnel_mac};
-use crate::network::{Network, TUNNEL_ID};
+use marline_model::net::TUNNEL_ID;
+use marline_model::node::Network;
 
 /// Makes the device what it should be, or removes it. Returns whether anything was amiss.
 pub fn ensure(

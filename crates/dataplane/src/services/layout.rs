@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use ipnet::IpNet;
 use marline_model::net::Protocol;
+use marline_model::node::Hidden;
 use marline_model::services::PodSources;
 use marline_netlink::Family;
 use marline_netlink::nftables::Field::{
@@ -12,8 +13,7 @@ use marline_netlink::nftables::Field::{
 use marline_netlink::nftables::{HookPoint, Rule, Set, SetKind, Verdict};
 
 use crate::hooks::{
-    FILTER, FRONTEND, Hidden, TRANSLATE_DESTINATION, TRANSLATE_SOURCE, filter, goto, jump, nat,
-    skip_hidden,
+    FILTER, FRONTEND, TRANSLATE_DESTINATION, TRANSLATE_SOURCE, filter, goto, jump, nat, skip_hidden,
 };
 use crate::table::Table;
 

@@ -14,7 +14,7 @@ use layout::{
     RESTRICTED, STANDING_CHAINS, STICKY,
 };
 use marline_model::net::IpFamily;
-use marline_model::services::{Backends, Dispatch, Door, Frontend, Source};
+use marline_model::services::{Backends, Dispatch, Frontend, FrontendType, Source};
 use marline_netlink::Error;
 use marline_netlink::nftables::{Datum, Nftables, Rule, TableId, Value, Verdict};
 use slots::Slots;
@@ -187,8 +187,8 @@ impl ServiceTable {
         if let Some(backends) = &dispatch.from_outside {
             self.mark_verdict(&OUTSIDE, 1, &key, (backends, counts[1]), present);
         }
-        let (set, member) = match dispatch.door {
-            Door::ClusterIp => (&CLUSTER_IPS, key_of(frontend.address)),
+        let (set, member) = match dispatch.frontend_type {
+            FrontendType::ClusterIp => (&CLUSTER_IPS, key_of(frontend.address)),
             _ if dispatch.masquerades(Source::Outside) => (&MASQUERADED, key.clone()),
             _ => (&LOCAL_POLICY, key.clone()),
         };

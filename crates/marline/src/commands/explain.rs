@@ -4,10 +4,10 @@ use std::net::{IpAddr, SocketAddr};
 use std::process::ExitCode;
 
 use anyhow::{Context, bail};
-use marline_model::cluster::Name;
-use marline_model::diagnosis::{Client, Explanation, Picture};
+use marline_explain::diagnosis::{Client, Explanation, Snapshot};
 use marline_model::dns;
 use marline_model::net::Protocol;
+use marline_model::objects::Name;
 
 use crate::output::{self, Format, say, table};
 use crate::process;
@@ -103,35 +103,35 @@ fn qualified(name: &str, namespace: &str) -> Name {
 }
 
 /// The nodes on which the answer depends.
-fn nodes_involved(picture: &Picture, target: Option<&Target>, namespace: &str) -> Vec<String> {
+fn nodes_involved(snapshot: &Snapshot, target: Option<&Target>, namespace: &str) -> Vec<String> {
     let of_service = |name: &Name| -> Vec<String> {
-        let endpoints = picture
+        let endpoints = snapshot
             .catalog
             .get(name)
             .into_iter()
             .flat_map(|entry| entry.endpoints());
         endpoints
-            .filter_map(|endpoint| picture.node_of(endpoint.address))
+            .filter_map(|endpoint| snapshot.node_of(endpoint.address))
             .map(str::to_owned)
             .collect()
     };
     let at = |address: IpAddr, port: Option<u16>| {
-        let by_node_port = picture.all_services().filter(|(_, service)| {
+        let by_node_port = snapshot.all_services().filter(|(_, service)| {
             port.is_some() && service.ports.iter().any(|own| own.node_port == port)
         });
-        picture
+        snapshot
             .services_at(address)
             .chain(by_node_port)
             .flat_map(|(name, _)| of_service(name))
-            .chain(picture.node_of(address).map(str::to_owned))
+            .chain(snapshot.node_of(address).map(str::to_owned))
             .collect()
     };
     match target {
-        None => picture.nodes.keys().cloned().collect(),
+        None => snapshot.nodes.keys().cloned().collect(),
         Some(Target::Address(address)) => at(*address, None),
         Some(Target::Connection(socket, _)) => at(socket.ip(), Some(socket.port())),
         Some(Target::Service(name, _)) => of_service(&qualified(name, namespace)),
-        Some(Target::Pod(name, _)) => picture
+        Some(Target::Pod(name, _)) => snapshot
             .pods
             .get(&qualified(name, namespace))
             .map(|pod| pod.node.clone())
@@ -143,14 +143,14 @@ fn nodes_involved(picture: &Picture, target: Option<&Target>, namespace: &str) -
 }
 
 async fn explain_name(
-    picture: &Picture,
+    snapshot: &Snapshot,
     name: &str,
     namespace: &str,
     client: Option<&Client>,
 ) -> Explanation {
-    let (server, domain) = picture.dns();
-    let pod = client.and_then(|client| picture.pod_with(*client.addresses.first()?));
-    let of_host = picture
+    let (server, domain) = snapshot.dns();
+    let pod = client.and_then(|client| snapshot.pod_with(*client.addresses.first()?));
+    let of_host = snapshot
         .here
         .iter()
         .flat_map(|_| marline_dataplane::host::search_domains())
@@ -164,13 +164,13 @@ async fn explain_name(
             of_host,
         ),
     ) {
-        let heard = match server.filter(|_| picture.here.is_some()) {
-            Some(server) => Some(marline_agent::ask_dns(server, &candidate).await),
+        let heard = match server.filter(|_| snapshot.here.is_some()) {
+            Some(server) => Some(marline_dns::ask(server, &candidate).await),
             None => None,
         };
         tried.push((candidate, heard));
     }
-    picture.explain_name(name, &tried, client)
+    snapshot.explain_name(name, &tried, client)
 }
 
 async fn explain(args: &Args) -> anyhow::Result<Explanation> {
@@ -180,14 +180,14 @@ async fn explain(args: &Args) -> anyhow::Result<Explanation> {
         .clone()
         .unwrap_or_else(|| survey.client.default_namespace().to_owned());
     let client = match &args.from {
-        Some(Target::Address(address)) => Some(survey.picture.client_at(*address)),
+        Some(Target::Address(address)) => Some(survey.snapshot.client_at(*address)),
         Some(Target::Pod(name, _)) => {
-            Some(survey.picture.pod_client(&qualified(name, &namespace))?)
+            Some(survey.snapshot.pod_client(&qualified(name, &namespace))?)
         }
-        Some(Target::Node(Some(name))) => Some(survey.picture.node_client(name)?),
+        Some(Target::Node(Some(name))) => Some(survey.snapshot.node_client(name)?),
         _ => None,
     };
-    let nodes = nodes_involved(&survey.picture, args.target.as_ref(), &namespace);
+    let nodes = nodes_involved(&survey.snapshot, args.target.as_ref(), &namespace);
     survey
         .inspect(
             nodes
@@ -195,36 +195,36 @@ async fn explain(args: &Args) -> anyhow::Result<Explanation> {
                 .chain(client.iter().filter_map(|client| client.node.clone())),
         )
         .await;
-    let (picture, client) = (&survey.picture, client.as_ref());
+    let (snapshot, client) = (&survey.snapshot, client.as_ref());
     let explanation = match &args.target {
         None if client.is_some() => bail!("--from needs a target"),
-        None => picture.explain_cluster(|done| {
+        None => snapshot.explain_cluster(|done| {
             if done % 200 == 0 {
                 progress(format_args!(
                     "checking Services: {done} of {}",
-                    picture.services.len()
+                    snapshot.services.len()
                 ))
             }
         }),
-        Some(Target::Address(address)) => picture.explain_address(*address, client),
+        Some(Target::Address(address)) => snapshot.explain_address(*address, client),
         Some(Target::Connection(socket, protocol)) => {
-            picture.explain_connection(*socket, *protocol, client)
+            snapshot.explain_connection(*socket, *protocol, client)
         }
         Some(Target::Service(name, port)) => {
-            picture.explain_service(&qualified(name, &namespace), *port, client)?
+            snapshot.explain_service(&qualified(name, &namespace), *port, client)?
         }
         Some(Target::Pod(name, port)) => {
-            picture.explain_pod(&qualified(name, &namespace), *port, client)?
+            snapshot.explain_pod(&qualified(name, &namespace), *port, client)?
         }
         Some(Target::Node(name)) => {
-            picture.explain_node(name.as_ref().or(picture.here.as_ref()).context(
+            snapshot.explain_node(name.as_ref().or(snapshot.here.as_ref()).context(
                 "this machine is not one of the cluster's nodes; name one as node/NAME",
             )?)?
         }
-        Some(Target::Name(name)) => explain_name(picture, name, &namespace, client).await,
+        Some(Target::Name(name)) => explain_name(snapshot, name, &namespace, client).await,
     };
     progress("");
-    Ok(explanation.finish(picture))
+    Ok(explanation.finish(snapshot))
 }
 
 fn print(explanation: &Explanation, limit: usize) {

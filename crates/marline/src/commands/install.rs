@@ -6,12 +6,13 @@ use std::process::ExitCode;
 use anyhow::{Context, ensure};
 use clap::parser::ValueSource;
 use clap::{ArgMatches, Args as _};
-use marline_agent::config::PodsConfig;
+use marline_model::config::DEFAULT_STATE_DIR;
+use marline_model::config::PodsConfig;
 use marline_model::text::join;
 use serde_json::{Value, json};
 
 use super::agent::{CNI_BIN_DIR, CNI_CONF_DIR, Flags};
-use crate::options::{CALICO_METHOD, Cluster, DEFAULT_STATE_DIR};
+use crate::options::{CALICO_METHOD, Cluster};
 use crate::output::say;
 use crate::process;
 

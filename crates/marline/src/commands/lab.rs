@@ -201,7 +201,7 @@ pub fn start(layout: &Layout) -> anyhow::Result<Host> {
             command.args(["agent", "--register-node", "--dns"]);
         }
         let is_ready = || {
-            marline_agent::protocol::report(&folder).is_ok()
+            marline_cni::protocol::report(&folder).is_ok()
                 && state_dir(FIRST_NODE).join("kubeconfig").exists()
         };
         await_daemon(&mut start_daemon(command, &folder)?, &folder, is_ready)?;

@@ -4,7 +4,7 @@ use std::process::ExitCode;
 
 use anyhow::Context;
 use marline_agent::resolve;
-use marline_model::node_address::{Evidence, Selector, choose, kubelet};
+use marline_model::node::address::{Evidence, Selector, choose, kubelet};
 
 use crate::options::cluster_network;
 use crate::output::say;

@@ -6,8 +6,9 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::{Context, ensure};
-use marline_agent::cni_files::{CONFLIST, LOOPBACK, PLUGIN, RECORD};
-use marline_agent::{LEASE_FILE, protocol};
+use marline_agent::LEASE_FILE;
+use marline_cni::install::{CONFLIST, LOOPBACK, PLUGIN, RECORD};
+use marline_cni::protocol;
 
 use super::up::PID_FILE;
 use crate::options::StateDir;

@@ -4,13 +4,14 @@ use std::net::IpAddr;
 use std::process::ExitCode;
 
 use ipnet::IpNet;
-use marline_agent::protocol::{self, Report};
 use marline_client::kinds::{
     AddressBlock, AddressPool, EndpointSlice, Node, Pod, Service, ServiceCidr,
 };
 use marline_client::{ApiError, Client, Kind};
-use marline_model::cluster::Name;
-use marline_model::finding::Finding;
+use marline_cni::protocol;
+use marline_model::finding::{Code, Finding};
+use marline_model::objects::Name;
+use marline_model::plan::Report;
 use marline_model::services::Catalog;
 use marline_model::text::join;
 use serde::Serialize;
@@ -280,7 +281,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     match (&report, read) {
         (Err(failure), Err(error)) if !ran_here => return Err(error.context(failure.to_string())),
         (_, Err(error)) => status.findings.push(Finding::warning(
-            "api-unreachable",
+            Code::ApiUnreachable,
             error,
             "Name the cluster with --kubeconfig.",
         )),
@@ -293,13 +294,13 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         }
         Err(failure) if failure.transient && ran_here => {
             status.findings.push(Finding::error(
-                "agent-stopped",
+                Code::AgentStopped,
                 failure,
                 "Start it. Until then traffic follows the last rules, and no pod can start.",
             ));
         }
         Err(_) => status.findings.push(Finding::info(
-            "not-inspected",
+            Code::NotInspected,
             "no agent can be asked on this machine, so only the API's view is shown",
             "",
         )),

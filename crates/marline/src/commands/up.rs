@@ -7,12 +7,12 @@ use std::process::ExitCode;
 use anyhow::{Context, bail, ensure};
 use ipnet::IpNet;
 use marline_agent::Progress;
-use marline_agent::config::PodsConfig;
 use marline_apiserver::{Folder, Manifests, Server};
 use marline_client::Client;
-use marline_model::host::HostNetwork;
-use marline_model::node_address::{Evidence, choose};
-use marline_model::ranges::{DEFAULT_POD_RANGE, DEFAULT_SERVICE_RANGE, first_free, overlaps};
+use marline_model::config::PodsConfig;
+use marline_model::node::address::{Evidence, choose};
+use marline_model::node::host::HostNetwork;
+use marline_model::node::ranges::{DEFAULT_POD_RANGE, DEFAULT_SERVICE_RANGE, first_free, overlaps};
 use marline_model::text::join;
 
 use crate::options::{Daemon, NodeName};

@@ -5,10 +5,12 @@ use marline_client::kinds::{
     ServiceCidr, Whole,
 };
 use marline_client::{ApiError, Client, Kind};
-use marline_model::cluster::Name;
-use marline_model::diagnosis::{Picture, ServiceRecord};
-use marline_model::names::{SUPER_SERVICE_ANNOTATION, TENANT_LABEL, TENANT_SERVICE_ANNOTATION};
-use marline_model::pool::{Block, Pool};
+use marline_explain::diagnosis::{ServiceRecord, Snapshot};
+use marline_model::ipam::pool::{Block, Pool};
+use marline_model::objects::Name;
+use marline_model::objects::well_known::{
+    SUPER_SERVICE_ANNOTATION, TENANT_LABEL, TENANT_SERVICE_ANNOTATION,
+};
 use serde::Deserialize;
 use serde_json::Value;
 
@@ -17,7 +19,7 @@ use super::progress;
 /// A kind that the cluster lacks is empty. One that the caller may not read is a gap.
 async fn optional<K: Kind>(
     client: &Client,
-    picture: &mut Picture,
+    snapshot: &mut Snapshot,
 ) -> Result<Vec<(Name, K::Slim)>, ApiError> {
     progress(format_args!("reading {}", K::PLURAL));
     client
@@ -26,7 +28,7 @@ async fn optional<K: Kind>(
         .or_else(|error| match error.code() {
             Some(404) => Ok(Vec::new()),
             Some(403) => {
-                picture
+                snapshot
                     .gaps
                     .push(format!("{}, which you may not list", K::PLURAL));
                 Ok(Vec::new())
@@ -60,7 +62,7 @@ fn record(service: &Value) -> ServiceRecord {
     }
 }
 
-async fn read_calico(client: &Client, picture: &mut Picture) {
+async fn read_calico(client: &Client, snapshot: &mut Snapshot) {
     let mut forbidden = false;
     let mut items = async |plural: &str| {
         let body = client
@@ -90,16 +92,16 @@ async fn read_calico(client: &Client, picture: &mut Picture) {
         let plain = Pool::new(item["metadata"]["name"].as_str().unwrap_or_default(), range);
         let size = item["spec"]["blockSize"]
             .as_i64()
-            .and_then(|size| marline_model::pool::check_block_size(range, size).ok());
-        picture.pools.push(Pool {
+            .and_then(|size| marline_model::ipam::pool::check_block_size(range, size).ok());
+        snapshot.pools.push(Pool {
             block_size: size.unwrap_or(plain.block_size),
             ..plain
         });
-        picture.pool_keeper = "Calico";
+        snapshot.pool_keeper = "Calico";
     }
     for (cidr, item) in items("blockaffinities").await {
         let node = item["spec"]["node"].as_str().unwrap_or_default().to_owned();
-        picture.blocks.set(
+        snapshot.blocks.set(
             cidr,
             Some(Block {
                 cidr,
@@ -109,14 +111,14 @@ async fn read_calico(client: &Client, picture: &mut Picture) {
         );
     }
     if forbidden {
-        picture
+        snapshot
             .gaps
             .push("Calico's pools and blocks, if there are any, which you may not list".to_owned());
     }
 }
 
-pub async fn read(client: &Client) -> Result<Picture, ApiError> {
-    let mut picture = Picture::default();
+pub async fn read(client: &Client) -> Result<Snapshot, ApiError> {
+    let mut snapshot = Snapshot::default();
     // Without these three there is nothing true to say about a Service.
     let mut count = 0;
     let services = client.list_each::<Whole<Service>>("", |object| {
@@ -129,14 +131,14 @@ pub async fn read(client: &Client) -> Result<Picture, ApiError> {
             .ok()
             .and_then(|wire| wire.slim(&mut Vec::new()))
         {
-            picture.add_service(object.name, service, record(&value));
+            snapshot.add_service(object.name, service, record(&value));
         }
     });
     services.await?;
     progress("reading endpoints and pods");
     client
         .list_each::<EndpointSlice>("", |slice| {
-            picture
+            snapshot
                 .catalog
                 .set_slice(&slice.name, slice.slim)
                 .for_each(drop)
@@ -146,44 +148,44 @@ pub async fn read(client: &Client) -> Result<Picture, ApiError> {
         .list::<Pod>("")
         .await?
         .into_iter()
-        .for_each(|(name, pod)| picture.add_pod(name, pod));
+        .for_each(|(name, pod)| snapshot.add_pod(name, pod));
 
-    optional::<Node>(client, &mut picture)
+    optional::<Node>(client, &mut snapshot)
         .await?
         .into_iter()
-        .for_each(|(name, node)| picture.add_node(name.name(), node));
-    picture.namespaces = optional::<Namespace>(client, &mut picture)
+        .for_each(|(name, node)| snapshot.add_node(name.name(), node));
+    snapshot.namespaces = optional::<Namespace>(client, &mut snapshot)
         .await?
         .into_iter()
         .map(|(name, namespace)| (name.to_string(), namespace))
         .collect();
-    picture.policies = optional::<NetworkPolicy>(client, &mut picture)
+    snapshot.policies = optional::<NetworkPolicy>(client, &mut snapshot)
         .await?
         .into_iter()
         .collect();
-    let mut ranges = optional::<ServiceCidr>(client, &mut picture).await?;
+    let mut ranges = optional::<ServiceCidr>(client, &mut snapshot).await?;
     ranges.sort_by_key(|(name, _)| name.name() != "kubernetes");
-    picture.service_ranges = ranges.into_iter().flat_map(|(_, ranges)| ranges).collect();
-    if picture.service_ranges.is_empty() {
-        picture.gaps.push(
+    snapshot.service_ranges = ranges.into_iter().flat_map(|(_, ranges)| ranges).collect();
+    if snapshot.service_ranges.is_empty() {
+        snapshot.gaps.push(
             "the Service range, which takes Kubernetes 1.33 and the right to list ServiceCIDRs"
                 .to_owned(),
         );
     }
-    picture.pools = optional::<AddressPool>(client, &mut picture)
+    snapshot.pools = optional::<AddressPool>(client, &mut snapshot)
         .await?
         .into_iter()
         .map(|(_, pool)| pool)
         .collect();
-    picture.pool_keeper = "marline";
-    if picture.pools.is_empty() {
-        read_calico(client, &mut picture).await;
+    snapshot.pool_keeper = "marline";
+    if snapshot.pools.is_empty() {
+        read_calico(client, &mut snapshot).await;
     } else {
-        optional::<AddressBlock>(client, &mut picture)
+        optional::<AddressBlock>(client, &mut snapshot)
             .await?
             .into_iter()
-            .for_each(|(_, block)| drop(picture.blocks.set(block.cidr, Some(block))));
+            .for_each(|(_, block)| drop(snapshot.blocks.set(block.cidr, Some(block))));
     }
     progress("");
-    Ok(picture)
+    Ok(snapshot)
 }

@@ -5,8 +5,8 @@ use std::net::{IpAddr, TcpStream};
 use std::path::Path;
 use std::time::Duration;
 
-use marline_dataplane::{firewalls, host, kube_proxy, read_frontends, sockets};
-use marline_model::diagnosis::{Inspection, Kubelet};
+use marline_dataplane::{host, kube_proxy, read_frontends, sockets};
+use marline_explain::diagnosis::{Inspection, Kubelet};
 use marline_model::net::Protocol;
 use marline_netlink::nftables::Nftables;
 
@@ -15,7 +15,7 @@ const CALL_TIME: Duration = Duration::from_millis(3500);
 const HEALTH_PORT: u16 = 10256;
 
 pub fn inspect(state_dir: &Path) -> Result<Inspection, marline_netlink::Error> {
-    let report = marline_agent::protocol::report(state_dir).ok();
+    let report = marline_cni::protocol::report(state_dir).ok();
     let mut seen = Inspection {
         host: host::read_host()?,
         routes: host::read_routes()?,
@@ -40,7 +40,7 @@ pub fn inspect(state_dir: &Path) -> Result<Inspection, marline_netlink::Error> {
                 .collect(),
         );
         seen.has_kube_proxy = kube_proxy::is_present(&mut kernel)?;
-        seen.firewalls = firewalls::read(&mut kernel)?;
+        seen.firewalls = marline_firewall::read(&mut kernel)?;
     }
     for (net, addresses) in sockets::namespaces() {
         let of = |protocol| {

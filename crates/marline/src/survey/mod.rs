@@ -1,4 +1,4 @@
-//! Gathers the picture that `explain` and `map` work from. It only reads.
+//! Gathers the snapshot that `explain` and `map` work from. It only reads.
 
 mod api;
 mod local;
@@ -8,8 +8,8 @@ use std::path::Path;
 use std::process::ExitCode;
 
 use marline_client::Client;
+use marline_explain::diagnosis::{Inspection, Snapshot};
 use marline_lab::Host;
-use marline_model::diagnosis::{Inspection, Picture};
 
 use crate::commands::lab;
 use crate::options::{Cluster, StateDir};
@@ -26,7 +26,7 @@ pub struct Options {
 }
 
 pub struct Survey {
-    pub picture: Picture,
+    pub snapshot: Snapshot,
     pub client: Client,
 }
 
@@ -40,7 +40,7 @@ pub fn progress(text: impl std::fmt::Display) {
 impl Survey {
     pub async fn start(options: &Options) -> anyhow::Result<Survey> {
         let client = options.cluster.client(&options.state.state_dir).await?;
-        let mut picture = api::read(&client).await?;
+        let mut snapshot = api::read(&client).await?;
         if let Ok(inspection) = local::inspect(&options.state.state_dir) {
             // Private addresses repeat, so a laptop could pass for a node; its name has to fit too.
             let is_here = |name: &&String| {
@@ -53,31 +53,31 @@ impl Survey {
                     == name.split('.').next()
             };
             let has_address = |name: &&String| {
-                picture
+                snapshot
                     .addresses_of(name)
                     .iter()
                     .any(|address| inspection.host.find(*address).is_some())
             };
-            picture.here = picture
+            snapshot.here = snapshot
                 .nodes
                 .keys()
                 .filter(has_address)
                 .find(|name| is_here(name) || inspection.kubelet.running)
                 .cloned();
-            if let Some(name) = picture.here.clone() {
-                picture.add_inspection(&name, inspection);
+            if let Some(name) = snapshot.here.clone() {
+                snapshot.add_inspection(&name, inspection);
             }
         }
-        Ok(Survey { picture, client })
+        Ok(Survey { snapshot, client })
     }
 
     /// Reads these nodes too, as far as the caller's rights allow.
     pub async fn inspect(&mut self, nodes: impl IntoIterator<Item = String>) {
-        let picture = &self.picture;
+        let snapshot = &self.snapshot;
         let nodes: std::collections::BTreeSet<_> = nodes
             .into_iter()
             .filter(|node| {
-                picture.nodes.contains_key(node) && !picture.inspections.contains_key(node)
+                snapshot.nodes.contains_key(node) && !snapshot.inspections.contains_key(node)
             })
             .collect();
         let nodes: Vec<_> = nodes.into_iter().take(MAX_INSPECTED).collect();
@@ -89,8 +89,8 @@ impl Survey {
             match inspection {
                 Ok(inspection) => inspection
                     .into_iter()
-                    .for_each(|inspection| self.picture.add_inspection(node, inspection)),
-                Err(error) => self.picture.gaps.push(format!("node {node}: {error}")),
+                    .for_each(|inspection| self.snapshot.add_inspection(node, inspection)),
+                Err(error) => self.snapshot.gaps.push(format!("node {node}: {error}")),
             }
         }
         let peers: Vec<_> = nodes
@@ -98,15 +98,15 @@ impl Survey {
             .filter_map(|node| {
                 Some((
                     node.clone(),
-                    self.picture.nodes.get(node)?.published.first()?.addr(),
+                    self.snapshot.nodes.get(node)?.published.first()?.addr(),
                 ))
             })
             .collect();
         if let Some(own) = self
-            .picture
+            .snapshot
             .here
             .clone()
-            .and_then(|here| self.picture.inspections.get_mut(&here))
+            .and_then(|here| self.snapshot.inspections.get_mut(&here))
         {
             local::call_peers(own, peers);
         }
@@ -114,7 +114,7 @@ impl Survey {
     }
 
     async fn inspect_remote(&self, node: &str) -> anyhow::Result<Option<Inspection>> {
-        let is_agent = |pod: &marline_model::cluster::Pod| {
+        let is_agent = |pod: &marline_model::objects::Pod| {
             pod.node == node
                 && pod.host_network
                 && pod
@@ -123,7 +123,7 @@ impl Survey {
                     .is_some_and(|name| name == "marline")
         };
         let output = match (
-            self.picture
+            self.snapshot
                 .pods_in("kube-system")
                 .find(|(_, pod)| is_agent(pod)),
             Host::open(node),

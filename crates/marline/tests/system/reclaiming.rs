@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 use std::time::Duration;
 
-use marline_model::pool::block_name;
+use marline_model::ipam::pool::block_name;
 use marline_testbed::cluster::{Cluster, Node};
 use marline_testbed::cni::{addresses, sandbox};
 use marline_testbed::objects::{self, cluster_port, object, service};

@@ -7,21 +7,21 @@ use std::sync::Arc;
 use ipnet::IpNet;
 
 use super::{Direction, Peer, PodSet, Ports, Rule, Scope, resolve};
-use crate::cluster::NamedPort;
-use crate::labels::LabelSelector;
 use crate::net::Protocol;
+use crate::objects::NamedPort;
+use crate::objects::labels::LabelSelector;
 
 /// Pods that some rule names: their addresses, or with a port name, their addresses and ports.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub struct Group {
+pub struct IpSet {
     pub peer: Peer,
     pub named_port: Option<(Protocol, String)>,
 }
 
 /// One way through. An empty field matches everything.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub struct Allowance {
-    pub group: Option<Arc<Group>>,
+pub struct Match {
+    pub group: Option<Arc<IpSet>>,
     /// The first and the last.
     pub addresses: Option<(IpAddr, IpAddr)>,
     pub ports: Option<(Protocol, u16, u16)>,
@@ -29,21 +29,21 @@ pub struct Allowance {
 
 /// The allowances of one rule. Pods that it selects share them, unless a port's name means
 /// something else to each.
-pub type Passage = Arc<BTreeSet<Allowance>>;
+pub type PolicyRule = Arc<BTreeSet<Match>>;
 
 /// What a local pod may receive and send. `None` is everything.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Guard {
-    pub ingress: Option<BTreeSet<Passage>>,
-    pub egress: Option<BTreeSet<Passage>>,
+pub struct PodPolicy {
+    pub ingress: Option<BTreeSet<PolicyRule>>,
+    pub egress: Option<BTreeSet<PolicyRule>>,
     /// The protocols by which it may reach the built-in DNS.
     pub dns: Vec<Protocol>,
     /// A pod can always reach itself, through a Service too.
     pub own: Vec<IpAddr>,
 }
 
-impl Guard {
-    pub fn passages(&self, direction: Direction) -> Option<&BTreeSet<Passage>> {
+impl PodPolicy {
+    pub fn passages(&self, direction: Direction) -> Option<&BTreeSet<PolicyRule>> {
         if direction == Direction::Ingress {
             self.ingress.as_ref()
         } else {
@@ -51,7 +51,7 @@ impl Guard {
         }
     }
 
-    pub(super) fn groups(&self) -> impl Iterator<Item = &Arc<Group>> {
+    pub(super) fn groups(&self) -> impl Iterator<Item = &Arc<IpSet>> {
         self.ingress
             .iter()
             .chain(&self.egress)
@@ -92,22 +92,22 @@ fn stretches(range: IpNet, holes: &[IpNet]) -> Vec<(IpAddr, IpAddr)> {
     all
 }
 
-fn group(peer: &Peer, named_port: Option<(Protocol, String)>) -> Allowance {
+fn group(peer: &Peer, named_port: Option<(Protocol, String)>) -> Match {
     let peer = peer.clone();
-    Allowance {
-        group: Some(Arc::new(Group { peer, named_port })),
-        ..Allowance::default()
+    Match {
+        group: Some(Arc::new(IpSet { peer, named_port })),
+        ..Match::default()
     }
 }
 
-fn on_any_port(peer: Option<&Peer>) -> Vec<Allowance> {
+fn on_any_port(peer: Option<&Peer>) -> Vec<Match> {
     match peer {
-        None => vec![Allowance::default()],
+        None => vec![Match::default()],
         Some(Peer::Block { range, except }) => stretches(*range, except)
             .into_iter()
-            .map(|stretch| Allowance {
+            .map(|stretch| Match {
                 addresses: Some(stretch),
-                ..Allowance::default()
+                ..Match::default()
             })
             .collect(),
         Some(pods) => vec![group(pods, None)],
@@ -115,7 +115,7 @@ fn on_any_port(peer: Option<&Peer>) -> Vec<Allowance> {
 }
 
 /// `own_ports` are the local pod's, for ingress. For egress a port's name is the peer's to resolve.
-pub fn passage(rule: &Rule, own_ports: Option<&[NamedPort]>) -> Passage {
+pub fn passage(rule: &Rule, own_ports: Option<&[NamedPort]>) -> PolicyRule {
     let any_pod = Peer::Pods(PodSet {
         scope: Scope::Selected(LabelSelector::default()),
         pods: LabelSelector::default(),
@@ -128,7 +128,7 @@ pub fn passage(rule: &Rule, own_ports: Option<&[NamedPort]>) -> Passage {
     for peer in peers {
         let bases = on_any_port(peer);
         let on = |ports| {
-            bases.iter().map(move |base| Allowance {
+            bases.iter().map(move |base| Match {
                 ports: Some(ports),
                 ..base.clone()
             })
@@ -144,7 +144,7 @@ pub fn passage(rule: &Rule, own_ports: Option<&[NamedPort]>) -> Passage {
                 (Ports::Named(protocol, name), Some(own)) => all.extend(
                     resolve(own, *protocol, name).flat_map(|port| on((*protocol, port, port))),
                 ),
-                (Ports::Named(protocol, name), None) => all.extend([Allowance {
+                (Ports::Named(protocol, name), None) => all.extend([Match {
                     ports: Some((*protocol, 0, u16::MAX)),
                     ..group(peer.unwrap_or(&any_pod), Some((*protocol, name.clone())))
                 }]),

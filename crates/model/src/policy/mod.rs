@@ -6,13 +6,13 @@ mod planner;
 use std::fmt;
 use std::net::IpAddr;
 
-pub use guard::{Allowance, Group, Guard, Passage};
+pub use guard::{IpSet, Match, PodPolicy, PolicyRule};
 use ipnet::IpNet;
 pub use planner::{Member, Planner, Update};
 
-use crate::cluster::{Name, NamedPort};
-use crate::labels::{LabelSelector, Labels};
 use crate::net::Protocol;
+use crate::objects::labels::{LabelSelector, Labels};
+use crate::objects::{Name, NamedPort};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub enum Direction {

@@ -7,12 +7,12 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::net::IpAddr;
 use std::sync::Arc;
 
-use super::guard::{Group, Guard, Passage, passage};
+use super::guard::{IpSet, PodPolicy, PolicyRule, passage};
 use super::{Direction, Identity, Party, Peer, PodSet, Policy, Scope, dns_pod, isolating, resolve};
-use crate::cluster::{Name, NamedPort, Pod};
-use crate::labels::Labels;
-use crate::leases::Lease;
 use crate::net::{Protocol, stable_hash};
+use crate::objects::labels::Labels;
+use crate::objects::{Name, NamedPort, Pod};
+use crate::pods::leases::Lease;
 
 /// An address, with a port if the group has a port name.
 pub type Member = (IpAddr, Option<u16>);
@@ -20,10 +20,10 @@ pub type Member = (IpAddr, Option<u16>);
 #[derive(Debug, Default)]
 pub struct Update {
     /// Groups that came into use (true) or went out of it.
-    pub groups: Vec<(Arc<Group>, bool)>,
-    pub members: Vec<(Arc<Group>, Member, bool)>,
+    pub groups: Vec<(Arc<IpSet>, bool)>,
+    pub members: Vec<(Arc<IpSet>, Member, bool)>,
     /// By link.
-    pub guards: Vec<(String, Option<Guard>)>,
+    pub guards: Vec<(String, Option<PodPolicy>)>,
     /// Members on other nodes whose pods have lost their addresses. Their open connections must not
     /// pass to an heir.
     pub departed: Vec<IpAddr>,
@@ -49,11 +49,11 @@ pub struct Planner {
     pods: BTreeMap<Name, Pod>,
     claimants: BTreeSet<(IpAddr, Name)>,
     leases: BTreeMap<String, Lease>,
-    guards: HashMap<String, Guard>,
+    guards: HashMap<String, PodPolicy>,
     /// The one copy of each that all guards point to.
-    passages: BTreeSet<Passage>,
+    passages: BTreeSet<PolicyRule>,
     /// Each with the number of allowances that name it, and its members.
-    groups: HashMap<Arc<Group>, (usize, BTreeSet<Member>)>,
+    groups: HashMap<Arc<IpSet>, (usize, BTreeSet<Member>)>,
     /// Which pod of another node each address had when it was last put into a group.
     admitted: HashMap<IpAddr, u64>,
     dirty_links: BTreeSet<String>,
@@ -222,7 +222,7 @@ impl Planner {
         })
     }
 
-    fn guard(&self, lease: &Lease) -> Option<Guard> {
+    fn guard(&self, lease: &Lease) -> Option<PodPolicy> {
         let holder = self.holder_of_lease(lease)?;
         let rules = |direction| {
             let mut binding = isolating(
@@ -260,7 +260,7 @@ impl Planner {
                         .any(|rule| rule.allows(&dns, &dns, *protocol, 53))
                 })
         };
-        let guard = Guard {
+        let guard = PodPolicy {
             own: lease.addresses.clone(),
             dns: [Protocol::Udp, Protocol::Tcp]
                 .into_iter()
@@ -277,7 +277,7 @@ impl Planner {
         (guard.ingress.is_some() || guard.egress.is_some()).then_some(guard)
     }
 
-    fn share_passages(&mut self, guard: &mut Guard) {
+    fn share_passages(&mut self, guard: &mut PodPolicy) {
         for passages in [&mut guard.ingress, &mut guard.egress]
             .into_iter()
             .flatten()
@@ -301,13 +301,13 @@ impl Planner {
             if guard.as_ref() == self.guards.get(&link) {
                 continue;
             }
-            for group in guard.iter().flat_map(Guard::groups) {
+            for group in guard.iter().flat_map(PodPolicy::groups) {
                 if !self.groups.contains_key(group) {
                     fresh.insert(group.clone());
                 }
                 self.groups.entry(group.clone()).or_default().0 += 1;
             }
-            for group in self.guards.remove(&link).iter().flat_map(Guard::groups) {
+            for group in self.guards.remove(&link).iter().flat_map(PodPolicy::groups) {
                 self.groups.entry(group.clone()).or_default().0 -= 1;
             }
             self.guards
@@ -352,7 +352,7 @@ impl Planner {
     }
 
     /// Puts an address into the groups that hold its pod, and takes it out of the rest.
-    fn place(&mut self, address: IpAddr, only: Option<&BTreeSet<Arc<Group>>>, update: &mut Update) {
+    fn place(&mut self, address: IpAddr, only: Option<&BTreeSet<Arc<IpSet>>>, update: &mut Update) {
         let (holder, none) = (self.holder(address), Labels::new());
         // With its labels unknown, a namespace would pass every `NotIn`.
         let unseen = holder
@@ -416,7 +416,7 @@ impl Planner {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::labels::{LabelSelector, Operator, Requirement};
+    use crate::objects::labels::{LabelSelector, Operator, Requirement};
     use crate::policy::Rule;
 
     #[test]

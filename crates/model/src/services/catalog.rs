@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use crate::cluster::{Endpoint, Name, Service, Slice};
+use crate::objects::{Endpoint, Name, Service, Slice};
 
 #[derive(Clone, Debug, Default)]
 pub struct Entry {

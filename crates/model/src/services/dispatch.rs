@@ -8,8 +8,8 @@ use serde::{Deserialize, Serialize};
 
 use super::endpoints::{self, Offers};
 use super::{Entry, Targets};
-use crate::cluster::Name;
 use crate::net::{IpFamily, Protocol};
+use crate::objects::Name;
 
 /// What about the node matters to Services.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -49,10 +49,10 @@ impl fmt::Display for Frontend {
 
 /// The kind of a frontend. Where two Services claim one, the earlier kind wins.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Door {
+pub enum FrontendType {
     ClusterIp,
     NodePort,
-    Balancer,
+    LoadBalancer,
     ExternalIp,
 }
 
@@ -90,7 +90,7 @@ pub enum Source {
 pub struct Dispatch {
     pub service: Name,
     pub created: i64,
-    pub door: Door,
+    pub frontend_type: FrontendType,
     pub backends: Backends,
     /// For clients outside the cluster, under `externalTrafficPolicy: Local`.
     pub from_outside: Option<Backends>,
@@ -111,8 +111,8 @@ impl Dispatch {
 
     /// Whether the backend sees the node's address, so that its replies come back this way.
     pub fn masquerades(&self, source: Source) -> bool {
-        match (self.door, &self.from_outside) {
-            (Door::ClusterIp, _) => source != Source::Pod,
+        match (self.frontend_type, &self.from_outside) {
+            (FrontendType::ClusterIp, _) => source != Source::Pod,
             (_, None) => true,
             (_, Some(_)) => source == Source::ThisNode,
         }
@@ -170,27 +170,39 @@ pub(super) fn dispatches_from(
         let to_local = backends(local, !wide.is_empty());
         let to_wide = backends(wide, false);
 
-        let doors = [
-            (Door::ClusterIp, &[cluster_ip][..], Some(port.port)),
-            (Door::NodePort, &node.node_port_addresses, port.node_port),
-            (Door::Balancer, &exposure.balancer_ips, Some(port.port)),
-            (Door::ExternalIp, &exposure.external_ips, Some(port.port)),
+        let frontend_types = [
+            (FrontendType::ClusterIp, &[cluster_ip][..], Some(port.port)),
+            (
+                FrontendType::NodePort,
+                &node.node_port_addresses,
+                port.node_port,
+            ),
+            (
+                FrontendType::LoadBalancer,
+                &exposure.load_balancer_ips,
+                Some(port.port),
+            ),
+            (
+                FrontendType::ExternalIp,
+                &exposure.external_ips,
+                Some(port.port),
+            ),
         ];
-        for (door, addresses, number) in doors {
+        for (frontend_type, addresses, number) in frontend_types {
             for (address, number) in addresses
                 .iter()
                 .filter(|address| family.holds(**address))
                 .filter_map(|address| Some((*address, number?)))
             {
-                let internal = door == Door::ClusterIp;
+                let internal = frontend_type == FrontendType::ClusterIp;
                 let ranges = exposure
                     .source_ranges
                     .as_ref()
-                    .filter(|_| door == Door::Balancer);
+                    .filter(|_| frontend_type == FrontendType::LoadBalancer);
                 let dispatch = Dispatch {
                     service: name.clone(),
                     created: service.created,
-                    door,
+                    frontend_type,
                     backends: if internal && service.internal_local {
                         &to_local
                     } else {

@@ -6,8 +6,8 @@ use std::sync::{Arc, Weak};
 
 use super::targets::{Part, Targets, part};
 use super::{Entry, NodeView};
-use crate::cluster::{Endpoint, EndpointExtra, ServicePort, Slice};
 use crate::net::IpFamily;
+use crate::objects::{Endpoint, EndpointExtra, ServicePort, Slice};
 
 /// What one slice has for one port, as one node sees it.
 pub struct Offer {

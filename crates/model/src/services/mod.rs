@@ -7,6 +7,8 @@ mod planner;
 mod targets;
 
 pub use catalog::{Catalog, Entry};
-pub use dispatch::{Backends, Dispatch, Door, Frontend, NodeView, PodSources, Source, dispatches};
+pub use dispatch::{
+    Backends, Dispatch, Frontend, FrontendType, NodeView, PodSources, Source, dispatches,
+};
 pub use planner::{HealthCheck, Planner, Update};
 pub use targets::Targets;

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use super::dispatch::dispatches_from;
 use super::endpoints::Offers;
 use super::{Catalog, Dispatch, Frontend, NodeView};
-use crate::cluster::{Name, Service, Slice};
+use crate::objects::{Name, Service, Slice};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct HealthCheck {
@@ -109,7 +109,11 @@ impl Planner {
         for (frontend, before) in before {
             let mut claims = self.claims.remove(&frontend).unwrap_or_default();
             claims.sort_by(|a, b| {
-                (a.door, a.created, &a.service).cmp(&(b.door, b.created, &b.service))
+                (a.frontend_type, a.created, &a.service).cmp(&(
+                    b.frontend_type,
+                    b.created,
+                    &b.service,
+                ))
             });
             if claims.first() != before.as_ref() {
                 update.frontends.push((frontend, claims.first().cloned()));
@@ -152,8 +156,8 @@ impl Planner {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::cluster::{Endpoint, Exposure, NamedPort, ServicePort};
     use crate::net::{IpFamily, Protocol};
+    use crate::objects::{Endpoint, Exposure, NamedPort, ServicePort};
 
     fn service(last: u8, created: i64) -> Service {
         Service {

@@ -8,11 +8,12 @@ use std::sync::mpsc;
 use std::time::Duration;
 
 use anyhow::Context;
+use marline_model::config::DEFAULT_STATE_DIR;
 use marline_model::text::join;
 use rustix::net::{AddressFamily, RecvFlags, SocketType, eth};
 use serde_json::Value;
 
-use crate::options::{Cluster, DEFAULT_STATE_DIR};
+use crate::options::Cluster;
 use crate::output::say;
 use crate::process::{self, Stop, host_name};
 

@@ -23,9 +23,9 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let page = process::block_on(async {
         let mut survey = Survey::start(&args.survey).await?;
         survey
-            .inspect(survey.picture.nodes.keys().cloned().collect::<Vec<_>>())
+            .inspect(survey.snapshot.nodes.keys().cloned().collect::<Vec<_>>())
             .await;
-        Ok(page::render(&survey.picture))
+        Ok(page::render(&survey.snapshot))
     })?;
     std::fs::write(&args.output, page)
         .with_context(|| format!("cannot write {}", args.output.display()))?;

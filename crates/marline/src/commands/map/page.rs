@@ -5,11 +5,11 @@ use std::fmt::Display;
 use std::net::IpAddr;
 
 use ipnet::IpNet;
-use marline_model::cluster::Name;
-use marline_model::diagnosis::Picture;
-use marline_model::finding::{Finding, Severity};
-use marline_model::labels::LabelSelector;
+use marline_explain::diagnosis::Snapshot;
+use marline_model::finding::{Code, Finding, Severity};
 use marline_model::net::size;
+use marline_model::objects::Name;
+use marline_model::objects::labels::LabelSelector;
 use marline_model::text::{count, inert, join};
 
 /// Further endpoints and pods are folded away, where the search still finds them.
@@ -63,7 +63,7 @@ fn finding(finding: &Finding) -> Html {
     tag(
         opening,
         [
-            leaf("b", &finding.code),
+            leaf("b", finding.code.as_str()),
             text(&finding.message),
             leaf("small", &finding.fix),
         ],
@@ -111,8 +111,8 @@ fn range_card(
     )
 }
 
-fn ranges(picture: &Picture) -> Html {
-    let networks: BTreeSet<_> = picture
+fn ranges(snapshot: &Snapshot) -> Html {
+    let networks: BTreeSet<_> = snapshot
         .nodes
         .values()
         .flat_map(|node| {
@@ -124,17 +124,17 @@ fn ranges(picture: &Picture) -> Html {
             )
         })
         .collect();
-    let nodes = picture
+    let nodes = snapshot
         .nodes
         .keys()
-        .flat_map(|name| picture.addresses_of(name))
+        .flat_map(|name| snapshot.addresses_of(name))
         .collect();
-    let pods = picture
+    let pods = snapshot
         .pods
         .values()
         .flat_map(|pod| pod.addresses.iter().copied())
         .collect();
-    let services = picture
+    let services = snapshot
         .all_services()
         .flat_map(|(_, service)| service.cluster_ips.iter().copied())
         .collect();
@@ -152,23 +152,23 @@ fn ranges(picture: &Picture) -> Html {
                 "div class='card pod'",
                 "Pod addresses",
                 "given out on each node; they change with the pod",
-                &picture.pod_ranges(),
+                &snapshot.pod_ranges(),
                 &pods,
             ),
             range_card(
                 "div class='card service'",
                 "Service addresses",
                 "given out by the API server; they never change",
-                &picture.service_ranges,
+                &snapshot.service_ranges,
                 &services,
             ),
         ],
     )
 }
 
-fn nodes(picture: &Picture) -> Html {
+fn nodes(snapshot: &Snapshot) -> Html {
     let mut pods = BTreeMap::<&str, Vec<Html>>::new();
-    for (name, pod) in picture
+    for (name, pod) in snapshot
         .pods
         .iter()
         .filter(|(_, pod)| !pod.host_network && !pod.addresses.is_empty())
@@ -181,7 +181,7 @@ fn nodes(picture: &Picture) -> Html {
             ],
         ));
     }
-    let cards = picture.nodes.iter().map(|(name, node)| {
+    let cards = snapshot.nodes.iter().map(|(name, node)| {
         let role = |address: IpAddr| {
             if node.published.iter().any(|net| net.addr() == address) {
                 "cluster traffic"
@@ -203,7 +203,7 @@ fn nodes(picture: &Picture) -> Html {
                 ],
             )
         };
-        let links: Vec<_> = match picture.inspections.get(name) {
+        let links: Vec<_> = match snapshot.inspections.get(name) {
             Some(seen) => seen
                 .host
                 .addresses
@@ -211,16 +211,16 @@ fn nodes(picture: &Picture) -> Html {
                 .filter(|own| !own.scoped)
                 .map(|own| line(own.net.to_string(), &own.link, own.address()))
                 .collect(),
-            None => BTreeSet::from_iter(picture.addresses_of(name))
+            None => BTreeSet::from_iter(snapshot.addresses_of(name))
                 .into_iter()
                 .map(|address| line(address.to_string(), "", address))
                 .collect(),
         };
-        let blocks = picture.blocks.of_node(name).map(|block| block.cidr).chain(
+        let blocks = snapshot.blocks.of_node(name).map(|block| block.cidr).chain(
             node.pod_cidrs
                 .iter()
                 .copied()
-                .filter(|_| picture.pools.is_empty()),
+                .filter(|_| snapshot.pools.is_empty()),
         );
         let blocks = tag(
             "div class=blocks",
@@ -238,12 +238,14 @@ fn nodes(picture: &Picture) -> Html {
     tag("div class=grid", cards.collect::<Vec<_>>())
 }
 
-fn service_row(picture: &Picture, name: &Name, findings: &[Finding]) -> Option<Html> {
-    let (entry, service, record) = picture.service(name)?;
-    let outer = service
-        .exposure
-        .iter()
-        .flat_map(|exposure| exposure.balancer_ips.iter().chain(&exposure.external_ips));
+fn service_row(snapshot: &Snapshot, name: &Name, findings: &[Finding]) -> Option<Html> {
+    let (entry, service, record) = snapshot.service(name)?;
+    let outer = service.exposure.iter().flat_map(|exposure| {
+        exposure
+            .load_balancer_ips
+            .iter()
+            .chain(&exposure.external_ips)
+    });
     let addresses = if service.headless {
         "headless".to_owned()
     } else {
@@ -260,8 +262,8 @@ fn service_row(picture: &Picture, name: &Name, findings: &[Finding]) -> Option<H
         ),
         leaf("small", LabelSelector::from(record.selector.clone())),
     ];
-    let endpoint = |endpoint: &marline_model::cluster::Endpoint| {
-        let colour = if picture.node_with(endpoint.address).is_some() {
+    let endpoint = |endpoint: &marline_model::objects::Endpoint| {
+        let colour = if snapshot.node_with(endpoint.address).is_some() {
             "code class=node"
         } else {
             "code class=pod"
@@ -270,7 +272,7 @@ fn service_row(picture: &Picture, name: &Name, findings: &[Finding]) -> Option<H
             "div class=endpoint",
             [
                 leaf(colour, endpoint.address),
-                text(picture.describe(endpoint.address)),
+                text(snapshot.describe(endpoint.address)),
                 leaf("small", if endpoint.ready { "" } else { "not ready" }),
             ],
         )
@@ -293,22 +295,22 @@ fn service_row(picture: &Picture, name: &Name, findings: &[Finding]) -> Option<H
     ))
 }
 
-pub fn render(picture: &Picture) -> String {
-    let mut general = picture.check_infrastructure();
+pub fn render(snapshot: &Snapshot) -> String {
+    let mut general = snapshot.check_infrastructure();
     general.extend(
-        picture
+        snapshot
             .gaps
             .iter()
-            .map(|gap| Finding::info("not-inspected", gap, "")),
+            .map(|gap| Finding::info(Code::NotInspected, gap, "")),
     );
     let worth_showing = |name| {
-        picture
+        snapshot
             .check_service(name)
             .into_iter()
             .filter(|finding| finding.severity != Severity::Info)
             .collect::<Vec<_>>()
     };
-    let mut services: Vec<_> = picture
+    let mut services: Vec<_> = snapshot
         .services
         .keys()
         .map(|name| (name, worth_showing(name)))
@@ -320,8 +322,8 @@ pub fn render(picture: &Picture) -> String {
         .count();
     let summary = format!(
         "{}, {}, {}; {faulty} with findings",
-        count(picture.nodes.len(), "node"),
-        count(picture.pods.len(), "pod"),
+        count(snapshot.nodes.len(), "node"),
+        count(snapshot.pods.len(), "pod"),
         count(services.len(), "Service")
     );
     let search = Html(
@@ -338,15 +340,15 @@ pub fn render(picture: &Picture) -> String {
             ),
             tag("div", general.iter().map(finding)),
             leaf("h2", "Ranges"),
-            ranges(picture),
+            ranges(snapshot),
             leaf("h2", "Nodes"),
-            nodes(picture),
+            nodes(snapshot),
             leaf("h2", "Services"),
             tag(
                 "div",
                 services
                     .iter()
-                    .filter_map(|(name, findings)| service_row(picture, name, findings)),
+                    .filter_map(|(name, findings)| service_row(snapshot, name, findings)),
             ),
             tag(
                 "script type=module",

@@ -7,9 +7,9 @@ use std::process::ExitCode;
 
 use anyhow::{Context, bail};
 use ipnet::IpNet;
-use marline_agent::config::{Config, NodePortAddresses, PodDetection, ServicesConfig};
 use marline_client::Access;
 use marline_dataplane::{kube_proxy, reset};
+use marline_model::config::{Config, NodePortAddresses, PodDetection, ServicesConfig};
 use marline_model::services::PodSources;
 use marline_netlink::conntrack::{Conntrack, Only};
 use marline_netlink::nftables::Nftables;

@@ -10,12 +10,12 @@ use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, bail};
-use marline_agent::attach::{attach, detach};
-use marline_agent::protocol::{Attached, Connection, Request};
+use marline_cni::attach::{attach, detach};
+use marline_cni::protocol::{Attached, Connection, Request};
 use marline_dataplane::sockets;
-use marline_model::cluster::Name;
-use marline_model::leases::{Attachment, Lease};
 use marline_model::net::{Protocol, accepts};
+use marline_model::objects::Name;
+use marline_model::pods::leases::{Attachment, Lease};
 use marline_netlink::namespace::NetNamespace;
 use record::Record;
 use rustix::process::Signal;
@@ -161,7 +161,7 @@ async fn attach_patiently(
             Ok((_, attached)) => return Ok(attached),
             Err(failure)
                 if failure.transient
-                    && state_dir.join(marline_agent::protocol::SOCKET).exists()
+                    && state_dir.join(marline_cni::protocol::SOCKET).exists()
                     && started.elapsed() < OUTAGE / 3 =>
             {
                 sleep(Duration::from_millis(100)).await

@@ -3,13 +3,13 @@
 use std::time::Duration;
 
 use anyhow::{Context, ensure};
-use marline_agent::protocol::Attached;
 use marline_client::kinds::Pod;
 use marline_client::{ApiError, Client, Event, Kind, escape};
-use marline_model::cluster::Name;
-use marline_model::labels::Labels;
-use marline_model::names::SANDBOX_ANNOTATION;
+use marline_cni::protocol::Attached;
 use marline_model::net::Protocol;
+use marline_model::objects::Name;
+use marline_model::objects::labels::Labels;
+use marline_model::objects::well_known::SANDBOX_ANNOTATION;
 use serde_json::{Value, json};
 
 use super::Args;
@@ -148,7 +148,7 @@ impl Record {
     /// Returns when someone deletes the Pod.
     pub async fn deleted(&self) {
         let (gone, mut seen) = (tokio::sync::Notify::new(), false);
-        let sink = |event: Event<marline_model::cluster::Pod>| match event {
+        let sink = |event: Event<marline_model::objects::Pod>| match event {
             Event::Changed(object)
                 if object
                     .slim

@@ -6,7 +6,7 @@ use std::os::unix::process::CommandExt;
 use std::process::{Command, ExitCode};
 
 use anyhow::Context;
-use marline_agent::protocol::Attached;
+use marline_cni::protocol::Attached;
 use marline_model::dns;
 use marline_netlink::namespace::NetNamespace;
 use rustix::process::{Pid, Signal, kill_process, set_parent_process_death_signal};

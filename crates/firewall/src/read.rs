@@ -1,0 +1,174 @@
+//! Reads other software's input and forward filters.
+
+use crate::{Action, BaseChain, Firewall, Packet, Part, Rule, Test};
+use marline_model::net::IpFamily;
+use marline_netlink::nftables::{
+    ChainInfo, Condition, Field, HookPoint, Nftables, Operand, RuleInfo, SetInfo, TableId, Value,
+    Values, Verdict,
+};
+use marline_netlink::{Error, Family};
+
+use marline_model::net::TABLES;
+
+const FAMILIES: [(IpFamily, Family); 2] = [(IpFamily::V4, Family::V4), (IpFamily::V6, Family::V6)];
+
+pub fn read(kernel: &mut Nftables) -> Result<Vec<Firewall>, Error> {
+    let mut found = Vec::new();
+    // kube-proxy's table can be huge, and drops only what a Service's own fields call for.
+    let is_foreign =
+        |table: &TableId| !TABLES.contains(&table.name.as_str()) && table.name != "kube-proxy";
+    for table in kernel.tables()?.into_iter().filter(is_foreign) {
+        let gates: Vec<_> = kernel
+            .chains(&table)?
+            .into_iter()
+            .filter_map(gate)
+            .collect();
+        if gates.is_empty() {
+            continue;
+        }
+        let (rules, sets) = (kernel.rules(&table)?, kernel.sets(&table)?);
+        for (family, kernel_family) in FAMILIES
+            .into_iter()
+            .filter(|(_, family)| table.covers(*family))
+        {
+            let mut reading = Reading {
+                kernel,
+                table: &table,
+                family: kernel_family,
+                sets: &sets,
+            };
+            let mut firewall = Firewall {
+                table: table.to_string(),
+                family,
+                gates: gates.clone(),
+                chains: Default::default(),
+            };
+            for info in &rules {
+                let chain = firewall.chains.entry(info.chain.clone()).or_default();
+                chain.extend(reading.rules(info)?);
+            }
+            // A chain with no rules is known too.
+            for chain in kernel.chains(&table)? {
+                firewall.chains.entry(chain.name).or_default();
+            }
+            found.push(firewall);
+        }
+    }
+    Ok(found)
+}
+
+fn gate(chain: ChainInfo) -> Option<BaseChain> {
+    let point = chain.hook.filter(|hook| !hook.nat)?.point;
+    matches!(point, HookPoint::Input | HookPoint::Forward).then_some(BaseChain {
+        chain: chain.name,
+        forwards: point == HookPoint::Forward,
+        drops_by_default: chain.drops_by_default,
+    })
+}
+
+fn action(verdict: &Verdict) -> Action {
+    match verdict {
+        Verdict::Accept => Action::Accept,
+        Verdict::Drop => Action::Drop,
+        Verdict::Return => Action::Return,
+        Verdict::Jump(chain) => Action::Jump(chain.to_string()),
+        Verdict::Goto(chain) => Action::Goto(chain.to_string()),
+    }
+}
+
+type Ranges = Vec<(Vec<u8>, Vec<u8>)>;
+
+struct Reading<'a> {
+    kernel: &'a mut Nftables,
+    table: &'a TableId,
+    family: Family,
+    sets: &'a [SetInfo],
+}
+
+impl Reading<'_> {
+    /// None for a rule that decides nothing, and one for each element of a verdict map.
+    fn rules(&mut self, info: &RuleInfo) -> Result<Vec<Rule>, Error> {
+        let mut tests = Vec::new();
+        for condition in &info.conditions {
+            match &condition.values {
+                Values::Between(version, _) if condition.operand == Operand::IpVersion => {
+                    if (*version == [self.family as u8]) == condition.inverted {
+                        return Ok(Vec::new());
+                    }
+                }
+                Values::Between(first, last) => {
+                    tests.push(self.test(condition, vec![(first.clone(), last.clone())]))
+                }
+                Values::InSet(set) if self.is_readable(condition, set) => {
+                    let keys = self.kernel.elements(self.table, set)?.into_iter();
+                    let ranges = keys.map(|(key, _)| (key.bytes().into(), key.bytes().into()));
+                    tests.push(self.test(condition, ranges.collect()));
+                }
+                Values::InVerdictMap(map) => return self.branches(tests, condition, map),
+                _ => tests.push(None),
+            }
+        }
+        let action = info
+            .rejects
+            .then_some(Action::Drop)
+            .or(info.verdict.as_ref().map(action));
+        Ok(action
+            .map(|action| Rule { tests, action })
+            .into_iter()
+            .collect())
+    }
+
+    fn is_readable(&self, condition: &Condition, name: &str) -> bool {
+        condition.operand.field(self.family).is_some()
+            && self
+                .sets
+                .iter()
+                .any(|set| set.name == name && !set.holds_ranges())
+    }
+
+    fn branches(
+        &mut self,
+        tests: Vec<Option<Test>>,
+        condition: &Condition,
+        map: &str,
+    ) -> Result<Vec<Rule>, Error> {
+        let (readable, mut rules) = (self.is_readable(condition, map), Vec::new());
+        for (key, value) in self.kernel.elements(self.table, map)? {
+            if let Value::Verdict(verdict) = value {
+                let own = self.test(condition, vec![(key.bytes().into(), key.bytes().into())]);
+                rules.push(Rule {
+                    tests: [&tests[..], &[own.filter(|_| readable)]].concat(),
+                    action: action(&verdict),
+                });
+            }
+        }
+        Ok(rules)
+    }
+
+    fn test(&self, condition: &Condition, mut ranges: Ranges) -> Option<Test> {
+        let mut mask = condition.mask.clone();
+        let part = match condition.operand.field(self.family) {
+            None if condition.operand == Operand::StateAndStatus => Part::Connection,
+            Some(Field::ConnectionState) => Part::Connection,
+            Some(Field::ConnectionStatus) if mask == Packet::TRANSLATED.to_ne_bytes() => {
+                let all = ranges.iter_mut().flat_map(|(first, last)| [first, last]);
+                all.chain([&mut mask])
+                    .for_each(|bytes| drop(bytes.splice(..0, [0; 4])));
+                Part::Connection
+            }
+            Some(Field::InputLink) => Part::InputLink,
+            Some(Field::OutputLink) => Part::OutputLink,
+            Some(Field::Source) => Part::Source,
+            Some(Field::Destination) => Part::Destination,
+            Some(Field::Protocol) => Part::Protocol,
+            Some(Field::Port) => Part::Port,
+            _ => return None,
+        };
+        Some(Test {
+            part,
+            mask,
+            ranges,
+            inverted: condition.inverted,
+        })
+    }
+}

@@ -1,0 +1,109 @@
+//! What an agent is asked to do.
+
+use std::net::{IpAddr, SocketAddr};
+use std::path::PathBuf;
+use std::time::Duration;
+
+use crate::net::Encapsulation;
+use crate::node::address::Selector;
+use crate::services::PodSources;
+use ipnet::IpNet;
+
+pub const DEFAULT_STATE_DIR: &str = "/var/lib/marline";
+
+#[derive(Clone, Debug, Default)]
+pub struct Config {
+    pub node_name: String,
+    pub services: Option<ServicesConfig>,
+    pub pods: Option<PodsConfig>,
+    pub health_address: Option<SocketAddr>,
+    pub metrics_address: Option<SocketAddr>,
+}
+
+/// Settings that change how fast traffic goes, and not where.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Tuning {
+    pub without_fast_path: bool,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct ServicesConfig {
+    pub pod_detection: PodDetection,
+    pub masquerade_all: bool,
+    pub node_ports: NodePortAddresses,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub enum PodDetection {
+    #[default]
+    Pools,
+    NodeCidr,
+    Given(PodSources),
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub enum NodePortAddresses {
+    /// On the public network if one is named, otherwise on every real interface.
+    #[default]
+    Exposed,
+    /// The Node's InternalIPs.
+    Primary,
+    Within(Vec<IpNet>),
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct PodsConfig {
+    pub state_dir: PathBuf,
+    pub cluster_network: Option<Selector>,
+    pub public_network: Option<Selector>,
+    pub encapsulation: Encapsulation,
+    pub tunnel_checksum_offload: bool,
+    pub mtu: Option<u32>,
+    /// For the pools that are created if the cluster has none.
+    pub pod_ranges: Vec<IpNet>,
+    /// For a cluster that does not state its own.
+    pub service_ranges: Vec<IpNet>,
+    /// Use `Node.spec.podCIDRs` instead of pools.
+    pub node_cidr: bool,
+    /// How long a block stays with a node that is gone, or that has no pod in it.
+    pub block_grace: Duration,
+    pub set_node_addresses: bool,
+    /// Create the Node, for lack of a kubelet.
+    pub register_node: bool,
+    pub cni_bin_dir: Option<PathBuf>,
+    pub cni_conf_dir: Option<PathBuf>,
+    pub policy: bool,
+    pub dns: Option<DnsConfig>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct DnsConfig {
+    pub domain: String,
+    /// With none for all domains, the host's resolvers.
+    pub upstreams: Vec<Upstream>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Upstream {
+    /// Empty for every name.
+    pub domain: String,
+    pub server: SocketAddr,
+}
+
+impl std::str::FromStr for Upstream {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let (domain, server) = text.split_once('=').unwrap_or(("", text));
+        let server = server.parse().or_else(|_| {
+            server
+                .parse::<IpAddr>()
+                .map(|address| SocketAddr::new(address, 53))
+        });
+        Ok(Upstream {
+            domain: domain.trim_matches('.').to_ascii_lowercase(),
+            server: server.map_err(|_| "use ADDRESS, ADDRESS:PORT or DOMAIN=ADDRESS")?,
+        })
+    }
+}

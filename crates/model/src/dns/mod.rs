@@ -1,0 +1,7 @@
+//! Cluster DNS.
+
+mod resolver;
+mod zone;
+
+pub use resolver::{DnsAnswer, NDOTS, names_tried, search_list};
+pub use zone::{DEFAULT_DOMAIN, Lookup, Record, Zone, server_address};

@@ -1,0 +1,112 @@
+//! The kinds of finding. Their spellings are released: programs read them from `-o json`.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+macro_rules! codes {
+    ($($variant:ident = $spelling:literal,)*) => {
+        /// Each has a row in docs/troubleshooting.md.
+        #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+        #[serde(from = "String", into = "String")]
+        pub enum Code {
+            $($variant,)*
+            /// From an agent of a later release. It is shown as it came.
+            Unknown(String),
+        }
+
+        impl Code {
+            const KNOWN: &[Code] = &[$(Code::$variant),*];
+
+            pub fn as_str(&self) -> &str {
+                match self {
+                    $(Code::$variant => $spelling,)*
+                    Code::Unknown(spelling) => spelling,
+                }
+            }
+        }
+    };
+}
+
+codes! {
+    AddressNotOwned = "address-not-owned",
+    AgentStopped = "agent-stopped",
+    ApiUnreachable = "api-unreachable",
+    ClusterIpFromOutside = "cluster-ip-from-outside",
+    DeniedByPolicy = "denied-by-policy",
+    DnsDiffers = "dns-differs",
+    DnsLoop = "dns-loop",
+    DnsSilent = "dns-silent",
+    DnsUpstreamSilent = "dns-upstream-silent",
+    ForeignFirewallDrop = "foreign-firewall-drop",
+    Isolated = "isolated",
+    LeasesNotSaved = "leases-not-saved",
+    ListensOnLoopback = "listens-on-loopback",
+    MtuMismatch = "mtu-mismatch",
+    NameNotFound = "name-not-found",
+    NamedPortMissing = "named-port-missing",
+    NoAddress = "no-address",
+    NoEndpoints = "no-endpoints",
+    NoLocalEndpoint = "no-local-endpoint",
+    NoSuchService = "no-such-service",
+    NodeAddressDiffers = "node-address-differs",
+    NodeAddressMissing = "node-address-missing",
+    NodeAddressPublic = "node-address-public",
+    NodeNotPublished = "node-not-published",
+    NotInspected = "not-inspected",
+    PeerUnreachable = "peer-unreachable",
+    Ping = "ping",
+    PodsNotReady = "pods-not-ready",
+    PoolExhausted = "pool-exhausted",
+    PortInUse = "port-in-use",
+    RangesOverlap = "ranges-overlap",
+    RulesMissing = "rules-missing",
+    SearchSuffix = "search-suffix",
+    SelectorMatchesNothing = "selector-matches-nothing",
+    SourceNotAllowed = "source-not-allowed",
+    TargetPortNotListening = "target-port-not-listening",
+    WrongPort = "wrong-port",
+}
+
+impl From<String> for Code {
+    fn from(spelling: String) -> Self {
+        let known = Code::KNOWN.iter().find(|code| code.as_str() == spelling);
+        known.cloned().unwrap_or(Code::Unknown(spelling))
+    }
+}
+
+impl From<Code> for String {
+    fn from(code: Code) -> Self {
+        code.as_str().to_owned()
+    }
+}
+
+impl fmt::Display for Code {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.as_str())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeSet;
+
+    use super::*;
+
+    #[test]
+    fn the_manual_lists_exactly_the_known_codes() {
+        let manual = include_str!("../../../../docs/troubleshooting.md");
+        let listed: BTreeSet<_> = manual
+            .lines()
+            .filter_map(|row| row.strip_prefix("| `")?.split_once("` |"))
+            .map(|(code, _)| code)
+            .collect();
+        assert_eq!(listed, Code::KNOWN.iter().map(Code::as_str).collect());
+    }
+
+    #[test]
+    fn a_code_of_a_later_release_keeps_its_spelling() {
+        assert_eq!(Code::from("wrong-port".to_owned()), Code::WrongPort);
+        assert_eq!(String::from(Code::from("new-one".to_owned())), "new-one");
+    }
+}

@@ -1,0 +1,71 @@
+//! The cluster's AddressBlocks, indexed.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::net::IpAddr;
+
+use ipnet::IpNet;
+
+use super::pool::Block;
+
+/// The cluster's blocks, by range and by node.
+#[derive(Default)]
+pub struct Blocks {
+    by_range: BTreeMap<IpNet, Block>,
+    by_node: HashMap<String, BTreeSet<IpNet>>,
+}
+
+impl Blocks {
+    /// Returns the block that had the range before.
+    pub fn set(&mut self, range: IpNet, block: Option<Block>) -> Option<Block> {
+        let old = self.by_range.remove(&range);
+        if let Some(node) = old.as_ref().map(|old| &old.node)
+            && self
+                .by_node
+                .get_mut(node)
+                .is_some_and(|ranges| ranges.remove(&range) && ranges.is_empty())
+        {
+            self.by_node.remove(node);
+        }
+        if let Some(block) = block {
+            self.by_node
+                .entry(block.node.clone())
+                .or_default()
+                .insert(range);
+            self.by_range.insert(range, block);
+        }
+        old
+    }
+
+    pub fn get(&self, range: IpNet) -> Option<&Block> {
+        self.by_range.get(&range)
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = &Block> {
+        self.by_range.values()
+    }
+
+    pub fn of_node(&self, node: &str) -> impl Iterator<Item = &Block> {
+        self.by_node
+            .get(node)
+            .into_iter()
+            .flatten()
+            .filter_map(|range| self.by_range.get(range))
+    }
+
+    /// The blocks and loans that lie within `range`.
+    pub fn within(&self, range: IpNet) -> impl Iterator<Item = &Block> {
+        self.by_range
+            .range(range..=IpNet::from(range.broadcast()))
+            .map(|(_, block)| block)
+    }
+
+    /// The blocks and loans that hold `range`, the smallest first.
+    pub fn around(&self, range: IpNet) -> impl Iterator<Item = &Block> {
+        std::iter::successors(Some(range), IpNet::supernet).filter_map(|range| self.get(range))
+    }
+
+    /// The block or loan whose node gets the traffic for `address`.
+    pub fn routed(&self, address: IpAddr) -> Option<&Block> {
+        self.around(address.into()).find(|block| block.is_routed())
+    }
+}

@@ -1,0 +1,64 @@
+//! Nodes, Pods and Namespaces.
+
+use std::net::IpAddr;
+
+use ipnet::IpNet;
+
+use super::labels::Labels;
+use super::services::NamedPort;
+use crate::net::Encapsulation;
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Node {
+    pub uid: String,
+    pub labels: Labels,
+    pub internal_ips: Vec<IpAddr>,
+    pub external_ips: Vec<IpAddr>,
+    pub pod_cidrs: Vec<IpNet>,
+    /// What Calico gave its tunnel devices.
+    pub tunnel_ips: Vec<IpAddr>,
+    /// What its agent chose for cluster traffic.
+    pub published: Vec<IpNet>,
+    pub encapsulation: Encapsulation,
+    /// Being deleted, or about to be by an autoscaler.
+    pub leaving: bool,
+    /// Still waits for a cloud provider to give it addresses.
+    pub uninitialized: bool,
+    pub network_unavailable: bool,
+    /// It has no kubelet.
+    pub is_registered_by_marline: bool,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Pod {
+    pub uid: String,
+    pub labels: Labels,
+    pub node: String,
+    /// Empty once it has finished, since the addresses may be another's by then.
+    pub addresses: Vec<IpAddr>,
+    pub host_address: Option<IpAddr>,
+    pub host_network: bool,
+    pub ready: bool,
+    pub terminating: bool,
+    pub named_ports: Vec<NamedPort>,
+    pub sandbox: Option<String>,
+    /// For the mirror of a static pod, the UID by which the runtime knows that pod.
+    pub mirror_of: Option<Box<str>>,
+    pub ipam_request: Option<Box<IpamRequest>>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Namespace {
+    pub labels: Labels,
+    pub ipam_request: Option<Box<IpamRequest>>,
+}
+
+/// What annotations ask of a pod's addresses.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct IpamRequest {
+    /// Names or ranges of pools.
+    pub pools: Vec<String>,
+    pub addresses: Vec<IpAddr>,
+    /// Why an annotation could not be read. The pod gets no address rather than a wrong one.
+    pub fault: Option<String>,
+}

@@ -1,0 +1,5 @@
+//! One plan for the node.
+
+mod report;
+
+pub use report::Report;

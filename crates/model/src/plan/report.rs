@@ -1,0 +1,27 @@
+//! What an agent tells `status`, `explain` and the CNI plugin about itself.
+
+use std::net::IpAddr;
+
+use serde::{Deserialize, Serialize};
+
+use crate::finding::Finding;
+use crate::node::address::Choice;
+use crate::pods::leases::Lease;
+
+/// What an agent says about itself.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Report {
+    pub node: String,
+    pub cluster_address: Option<Choice>,
+    pub public_address: Option<Choice>,
+    pub node_port_addresses: Vec<IpAddr>,
+    pub mtu: u32,
+    pub enforces_policy: bool,
+    pub masquerades_all: bool,
+    /// The kernel refused the last change.
+    pub commit_failed: bool,
+    pub dns: Option<(IpAddr, String)>,
+    pub leases: Vec<Lease>,
+    pub findings: Vec<Finding>,
+}

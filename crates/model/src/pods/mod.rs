@@ -1,0 +1,3 @@
+//! The pods: which of them holds which address.
+
+pub mod leases;
