@@ -121,7 +121,7 @@ impl Veth {
             self.pod.add_address(link, (*address).into())?;
             self.pod.set_neighbour(
                 link,
-                &Neighbour::Resolved {
+                &Neighbour::Ip {
                     address: gateway,
                     mac: HOST_MAC,
                 },

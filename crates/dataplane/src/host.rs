@@ -35,7 +35,7 @@ pub fn read_host() -> Result<HostNetwork, Error> {
     let routes = routing
         .routes()?
         .into_iter()
-        .filter(|route| route.table == MAIN_TABLE && route.owner != ROUTE_OWNER)
+        .filter(|route| route.table == MAIN_TABLE && route.protocol != ROUTE_OWNER)
         .filter_map(|route| {
             let gateway = if let NextHop::Gateway { gateway, .. } = route.next {
                 Some(gateway)

@@ -7,9 +7,7 @@ use ipnet::IpNet;
 use marline_model::net::{IpFamily, POD_LINK_PREFIX, Protocol, TUNNEL_PORT};
 use marline_model::pods::leases::Lease;
 use marline_model::services::Frontend;
-use marline_netlink::nftables::Field::{
-    ConnectionState, Destination, InputLink, OutputLink, Source,
-};
+use marline_netlink::nftables::Field::{CtState, Destination, InputLink, OutputLink, Source};
 use marline_netlink::nftables::{Datum, Hook, HookPoint, Rule, Set, SetKind, Value, Verdict};
 
 use crate::fast_path::NO_EXAMPLE;
@@ -23,13 +21,13 @@ use marline_model::net::TUNNEL_ID;
 use marline_model::node::Network;
 
 static NODES: Set = Set::new("nodes", &[Source], SetKind::Plain);
-static HOST_PORTS: Set = Set::new("host-ports", FRONTEND, SetKind::Targets);
+static HOST_PORTS: Set = Set::new("host-ports", FRONTEND, SetKind::DnatMap);
 static HAIRPIN: Set = Set::new("hairpin", &[Source, Destination], SetKind::Plain);
 /// Holds the DNS address for a moment after one of the host's own queries found no one listening.
 static DNS_AWAY: Set = Set::new(
     "dns-away",
     &[Destination],
-    SetKind::Remembered { capacity: 16 },
+    SetKind::Dynamic { capacity: 16 },
 );
 const DNS_AWAY_TIME: Duration = Duration::from_secs(2);
 
@@ -150,13 +148,13 @@ impl PodTable {
                 rest(rule.within(Destination, server).port(53))
             })
         };
-        let from_pod = queries(&|rule| rule.has_bound_socket().untracked());
+        let from_pod = queries(&|rule| rule.has_bound_socket().notrack());
         let from_host = [
             queries(&|rule| rule.has_bound_socket().then(Verdict::Accept)),
-            queries(&|rule| rule.remember(&[Destination], &[], &DNS_AWAY, DNS_AWAY_TIME)),
+            queries(&|rule| rule.update_set(&[Destination], &[], &DNS_AWAY, DNS_AWAY_TIME)),
         ];
         // Every packet passes this chain, so all else is behind one comparison.
-        let mut arriving = vec![self.sent_by_pod().source_is_forged().then(Verdict::Drop)];
+        let mut arriving = vec![self.sent_by_pod().fails_reverse_path().then(Verdict::Drop)];
         arriving.extend(dns.map(|server| {
             rule()
                 .within(Destination, server.into())
@@ -168,14 +166,14 @@ impl PodTable {
         ];
         // The host sends such a packet when another table mirrors a pod's to a collector.
         let copy = |(range, _): &(IpNet, bool)| {
-            let untracked = rule().has_bits(ConnectionState, UNTRACKED);
-            untracked.within(Source, *range).with_priority(NO_EXAMPLE)
+            let untracked = rule().has_bits(CtState, UNTRACKED);
+            untracked.within(Source, *range).set_priority(NO_EXAMPLE)
         };
         let sent = [
             pools.iter().map(copy).collect(),
-            queries(&|rule| rule.not_in_set(&[Destination], &DNS_AWAY).untracked()),
+            queries(&|rule| rule.not_in_set(&[Destination], &DNS_AWAY).notrack()),
             self.dns_rules(dns, |rule, server| {
-                rule.within(Source, server).source_port(53).untracked()
+                rule.within(Source, server).source_port(53).notrack()
             }),
         ];
         vec![
@@ -203,7 +201,7 @@ impl PodTable {
         rules.extend([
             rule().link_is(InputLink, "lo").then(Verdict::Accept),
             rule()
-                .has_bits(ConnectionState, ESTABLISHED_OR_RELATED)
+                .has_bits(CtState, ESTABLISHED_OR_RELATED)
                 .then(Verdict::Accept),
             rule().then(Verdict::Drop),
         ]);
@@ -301,7 +299,7 @@ impl PodTable {
         let passing = self.tunnel_packet().in_set(&[Destination], &NODES);
         // An invalid packet is not translated, though the rest of its connection may be.
         let invalid = rule()
-            .has_bits(ConnectionState, INVALID)
+            .has_bits(CtState, INVALID)
             .protocol(Protocol::Tcp.number());
         vec![
             ("tunnel", None, arriving.collect()),
@@ -310,7 +308,7 @@ impl PodTable {
                 filter(HookPoint::Forward, FILTER),
                 vec![
                     passing.then(Verdict::Drop),
-                    invalid.with_priority(NO_EXAMPLE),
+                    invalid.set_priority(NO_EXAMPLE),
                 ],
             ),
         ]

@@ -11,7 +11,7 @@ use marline_model::net::{IpFamily, stable_hash};
 use marline_model::policy::{Direction, IpSet, Match, PodPolicy, PolicyRule, Update};
 use marline_netlink::Error;
 use marline_netlink::nftables::Field::{
-    self, ConnectionState, Destination, InputLink, OutputLink, Port, Source,
+    self, CtState, Destination, InputLink, OutputLink, Port, Source,
 };
 use marline_netlink::nftables::{
     Datum, HookPoint, Nftables, Rule, Set, SetKind, TableId, Value, Verdict,
@@ -22,8 +22,8 @@ use crate::hooks::{
 };
 use crate::table::Table;
 
-static INGRESS: Set = Set::new("ingress", &[OutputLink], SetKind::Verdicts);
-static EGRESS: Set = Set::new("egress", &[InputLink], SetKind::Verdicts);
+static INGRESS: Set = Set::new("ingress", &[OutputLink], SetKind::VerdictMap);
+static EGRESS: Set = Set::new("egress", &[InputLink], SetKind::VerdictMap);
 const ICMPV6: u8 = 58;
 
 /// One family's.
@@ -53,12 +53,12 @@ impl PolicyTable {
         let mut table = Table::new(kernel_family(family), POLICY_TABLE);
         let known = table
             .rule()
-            .has_bits(ConnectionState, ESTABLISHED_OR_RELATED)
+            .has_bits(CtState, ESTABLISHED_OR_RELATED)
             .then(Verdict::Accept);
         let judge = |map: &Set| {
             vec![
                 known.clone(),
-                Rule::new(kernel_family(family)).verdict_from(map.key, map),
+                Rule::new(kernel_family(family)).vmap(map.key, map),
             ]
         };
         table.add_set(&INGRESS);
@@ -94,7 +94,7 @@ impl PolicyTable {
             table.set_chain(
                 &denied(direction),
                 None,
-                vec![table.rule().counted().then(Verdict::Drop)],
+                vec![table.rule().counter().then(Verdict::Drop)],
             );
         }
         PolicyTable {

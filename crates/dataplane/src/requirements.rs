@@ -38,7 +38,7 @@ pub fn check_for_pods(tunnel: bool) -> Result<(), Error> {
         let mut batch = Batch::default();
         batch.add_table(&table);
         batch.add_chain(&table, "counter", None);
-        batch.add_rule(&table, "counter", &Rule::new(Family::V4).counted());
+        batch.add_rule(&table, "counter", &Rule::new(Family::V4).counter());
         Nftables::open()?.commit(batch)
     };
     scratch.run(attempt).unwrap_or(Ok(()))

@@ -46,7 +46,7 @@ pub fn remove_everything() -> Result<Vec<String>, Error> {
     for route in routing
         .routes()?
         .iter()
-        .filter(|route| route.owner == ROUTE_OWNER)
+        .filter(|route| route.protocol == ROUTE_OWNER)
     {
         routing.delete_route(route)?;
         removed.push(format!("route to {}", route.destination));
@@ -54,7 +54,7 @@ pub fn remove_everything() -> Result<Vec<String>, Error> {
     for rule in routing
         .source_rules()?
         .iter()
-        .filter(|rule| rule.owner == ROUTE_OWNER)
+        .filter(|rule| rule.protocol == ROUTE_OWNER)
     {
         routing.delete_source_rule(rule)?;
         removed.push(format!("routing rule for {}", rule.source));

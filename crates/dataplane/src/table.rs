@@ -235,7 +235,7 @@ impl Table {
                 continue;
             };
             tracked.in_kernel = true;
-            if !tracked.set.is_filled_by_rules() {
+            if !tracked.set.is_dynamic() {
                 tracked.compare(kernel.elements(&self.id, &found.name)?);
             }
         }
@@ -314,9 +314,9 @@ impl Table {
                 .into_iter()
                 .partition(|(_, _, new)| new.is_some());
             match tracked.set.kind {
-                SetKind::Verdicts => verdicts.push((name, [written, removed].concat())),
+                SetKind::VerdictMap => verdicts.push((name, [written, removed].concat())),
                 // The kernel refuses a range that overlaps one that is still there.
-                SetKind::Ranges => {
+                SetKind::Interval => {
                     let all = written.iter().chain(&removed);
                     batch.change_elements(
                         id,

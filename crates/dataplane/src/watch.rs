@@ -51,13 +51,13 @@ impl Dataplane {
             Change::Link { link, .. } if self.routes.is_tunnel(link.index) => disturbed = true,
             Change::Link { link, .. } => seen.host |= !is_cluster_link(&link.name) && !link.name.starts_with("veth"),
             Change::Address(address) => seen.host |= address.global,
-            Change::Route { route, .. } if route.owner == ROUTE_OWNER => disturbed = true,
+            Change::Route { route, .. } if route.protocol == ROUTE_OWNER => disturbed = true,
             Change::Route { route, .. } => {
                 let on_link_only = matches!(route.destination.addr(), std::net::IpAddr::V6(net) if net.is_unicast_link_local() || net.is_multicast());
                 seen.host |= route.table == MAIN_TABLE && !on_link_only;
             }
             Change::Neighbour { link, address, entry, removed } => disturbed |= self.routes.is_tunnel(link) && !self.routes.is_as_planned(address, entry, removed),
-            Change::RuleRemoved | Change::Setting => disturbed = true,
+            Change::RuleRemoved | Change::Netconf => disturbed = true,
         });
         seen.overrun = routes.is_err();
         seen.host |= seen.overrun;

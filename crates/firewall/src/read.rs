@@ -123,7 +123,7 @@ impl Reading<'_> {
             && self
                 .sets
                 .iter()
-                .any(|set| set.name == name && !set.holds_ranges())
+                .any(|set| set.name == name && !set.is_interval())
     }
 
     fn branches(
@@ -149,8 +149,8 @@ impl Reading<'_> {
         let mut mask = condition.mask.clone();
         let part = match condition.operand.field(self.family) {
             None if condition.operand == Operand::StateAndStatus => Part::Connection,
-            Some(Field::ConnectionState) => Part::Connection,
-            Some(Field::ConnectionStatus) if mask == Packet::TRANSLATED.to_ne_bytes() => {
+            Some(Field::CtState) => Part::Connection,
+            Some(Field::CtStatus) if mask == Packet::TRANSLATED.to_ne_bytes() => {
                 let all = ranges.iter_mut().flat_map(|(first, last)| [first, last]);
                 all.chain([&mut mask])
                     .for_each(|bytes| drop(bytes.splice(..0, [0; 4])));

@@ -30,7 +30,7 @@ pub struct Flow {
     pub destination: SocketAddr,
     /// Where they go after translation.
     pub backend: SocketAddr,
-    pub answered: bool,
+    pub seen_reply: bool,
     key: Vec<u8>,
     id: u32,
     zone: Option<[u8; 2]>,
@@ -38,9 +38,9 @@ pub struct Flow {
 
 /// Narrows a listing inside the kernel. Old kernels ignore it, so check the flows too.
 #[derive(Clone, Copy, Debug)]
-pub enum Only {
+pub enum Filter {
     All,
-    Unanswered,
+    Unreplied,
     Protocol(u8),
 }
 
@@ -62,15 +62,15 @@ impl Conntrack {
     pub fn flows(
         &mut self,
         family: Family,
-        only: Only,
+        only: Filter,
         keep: impl Fn(&Flow) -> bool,
     ) -> Result<Vec<Flow>, Error> {
         let request = Writer::request(GET, DUMP, &[family as u8, 0, 0, 0], |w| match only {
-            Only::All => {}
-            Only::Unanswered => {
+            Filter::All => {}
+            Filter::Unreplied => {
                 w.be32(STATUS, 0).be32(STATUS_MASK, SEEN_REPLY);
             }
-            Only::Protocol(number) => {
+            Filter::Protocol(number) => {
                 w.nest(ORIGINAL, |w| _ = w.nest(2, |w| _ = w.raw(1, &[number])));
                 w.nest(FILTER, |w| _ = w.u32(1, FILTER_BY_PROTOCOL).u32(2, 0));
             }
@@ -106,7 +106,7 @@ fn parse(message: Message) -> Option<Flow> {
         client,
         destination,
         backend: ends(attributes.nested(REPLY))?.0,
-        answered: attributes.be32(STATUS)? & SEEN_REPLY != 0,
+        seen_reply: attributes.be32(STATUS)? & SEEN_REPLY != 0,
         key: original.0.to_vec(),
         id: attributes.be32(ID)?,
         zone: attributes.array(ZONE),

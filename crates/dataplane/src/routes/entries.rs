@@ -37,18 +37,14 @@ impl Entry {
                 source: None,
                 ..route
             }),
-            Entry::Neighbour(Neighbour::Resolved { address, .. }) => {
-                Entry::Neighbour(Neighbour::Resolved {
-                    address,
-                    mac: [0; 6],
-                })
-            }
-            Entry::Neighbour(Neighbour::Tunnelled { mac, .. }) => {
-                Entry::Neighbour(Neighbour::Tunnelled {
-                    mac,
-                    remote: Ipv6Addr::UNSPECIFIED.into(),
-                })
-            }
+            Entry::Neighbour(Neighbour::Ip { address, .. }) => Entry::Neighbour(Neighbour::Ip {
+                address,
+                mac: [0; 6],
+            }),
+            Entry::Neighbour(Neighbour::Fdb { mac, .. }) => Entry::Neighbour(Neighbour::Fdb {
+                mac,
+                remote: Ipv6Addr::UNSPECIFIED.into(),
+            }),
             rule => rule,
         }
     }
@@ -111,7 +107,7 @@ pub fn of_node(network: &Network, links: &Links) -> Vec<Entry> {
             priority: RULE_PRIORITY,
             source,
             table: PEER_TABLE,
-            owner: ROUTE_OWNER,
+            protocol: ROUTE_OWNER,
         })
     });
     routes.into_iter().map(Entry::Route).chain(rules).collect()
@@ -137,7 +133,7 @@ pub fn of_peer(network: &Network, links: &Links, name: &str, peer: &Peer) -> Vec
     let mut entries: Vec<_> = tunnel
         .iter()
         .map(|(_, remote)| {
-            Entry::Neighbour(Neighbour::Tunnelled {
+            Entry::Neighbour(Neighbour::Fdb {
                 mac,
                 remote: *remote,
             })
@@ -171,7 +167,7 @@ pub fn of_peer(network: &Network, links: &Links, name: &str, peer: &Peer) -> Vec
                 } else {
                     link_local
                 };
-                let neighbour = Entry::Neighbour(Neighbour::Resolved {
+                let neighbour = Entry::Neighbour(Neighbour::Ip {
                     address: gateway,
                     mac,
                 });

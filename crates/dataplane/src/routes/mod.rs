@@ -65,7 +65,7 @@ impl Routes {
         let wanted = |like: Neighbour| self.neighbours.get(&Entry::Neighbour(like).place());
         match (entry, address) {
             (Some(entry), _) => (wanted(entry) == Some(&entry)) != removed,
-            (None, Some(address)) => wanted(Neighbour::Resolved {
+            (None, Some(address)) => wanted(Neighbour::Ip {
                 address,
                 mac: [0; 6],
             })
@@ -167,14 +167,14 @@ impl Routes {
         let mut found: HashSet<_> = routing
             .routes()?
             .into_iter()
-            .filter(|route| route.owner == ROUTE_OWNER)
+            .filter(|route| route.protocol == ROUTE_OWNER)
             .map(Entry::Route)
             .collect();
         found.extend(
             routing
                 .source_rules()?
                 .into_iter()
-                .filter(|rule| rule.owner == ROUTE_OWNER)
+                .filter(|rule| rule.protocol == ROUTE_OWNER)
                 .map(Entry::Rule),
         );
         if let Some(tunnel) = self.links.get(TUNNEL_LINK) {

@@ -36,14 +36,14 @@ pub struct Lane {
 }
 
 pub static MAIN: Lane = Lane {
-    verdicts: Set::new("services", FRONTEND, SetKind::Verdicts),
-    endpoints: Set::new("endpoints", SLOT, SetKind::Targets),
+    verdicts: Set::new("services", FRONTEND, SetKind::VerdictMap),
+    endpoints: Set::new("endpoints", SLOT, SetKind::DnatMap),
     prefix: "pick",
 };
 /// For clients outside the cluster, under `externalTrafficPolicy: Local`.
 pub static OUTSIDE: Lane = Lane {
-    verdicts: Set::new("outside-services", FRONTEND, SetKind::Verdicts),
-    endpoints: Set::new("outside-endpoints", SLOT, SetKind::Targets),
+    verdicts: Set::new("outside-services", FRONTEND, SetKind::VerdictMap),
+    endpoints: Set::new("outside-endpoints", SLOT, SetKind::DnatMap),
     prefix: "outside-pick",
 };
 
@@ -52,19 +52,19 @@ pub static HAIRPIN: Set = Set::new("hairpin", &[Source, Destination], SetKind::P
 pub static MASQUERADED: Set = Set::new("masqueraded", FRONTEND, SetKind::Plain);
 pub static LOCAL_POLICY: Set = Set::new("local-policy", FRONTEND, SetKind::Plain);
 pub static RESTRICTED: Set = Set::new("restricted", FRONTEND, SetKind::Plain);
-pub static STICKY: Set = Set::new("sticky", FRONTEND, SetKind::Verdicts);
+pub static STICKY: Set = Set::new("sticky", FRONTEND, SetKind::VerdictMap);
 /// When it is full, further clients are balanced without affinity.
 pub static AFFINITY: Set = Set::new(
     "affinity",
     CLIENT,
-    SetKind::RememberedTargets { capacity: 1 << 18 },
+    SetKind::DynamicDnatMap { capacity: 1 << 18 },
 );
 
 /// The endpoints to which a connection has lately been opened.
 pub static CONTACTED: Set = Set::new(
     "contacted",
     &[Destination],
-    SetKind::Remembered { capacity: 1 << 20 },
+    SetKind::Dynamic { capacity: 1 << 20 },
 );
 /// Linux gives up an unanswered connection after 127 seconds.
 const CONTACT_TIME: Duration = Duration::from_secs(140);
@@ -76,7 +76,7 @@ pub fn allowed_sources(protocol: Protocol) -> Set {
         Protocol::Udp => "allowed-udp",
         Protocol::Sctp => "allowed-sctp",
     };
-    Set::new(name, SOURCE_RANGE, SetKind::Ranges)
+    Set::new(name, SOURCE_RANGE, SetKind::Interval)
 }
 
 pub const REFUSE: &str = "refuse";
@@ -121,7 +121,7 @@ fn each_protocol(table: &Table, rest: impl Fn(Rule, Protocol) -> Rule) -> Vec<Ru
 
 pub fn remember_rules(table: &Table, seconds: u32) -> Vec<Rule> {
     each_protocol(table, |rule, _| {
-        rule.remember(
+        rule.update_set(
             ORIGINAL_CLIENT,
             &[Field::ReplySource, Field::ReplyPort],
             &AFFINITY,
@@ -165,8 +165,8 @@ pub fn add_fixed_parts(table: &mut Table) {
         REFUSE,
         None,
         vec![
-            table.rule().reject_with_reset(),
-            table.rule().reject_as_unreachable(),
+            table.rule().reject_with_tcp_reset(),
+            table.rule().reject_with_port_unreachable(),
         ],
     );
     let allowed = each_protocol(table, |rule, protocol| {
@@ -181,13 +181,13 @@ pub fn add_fixed_parts(table: &mut Table) {
     table.set_chain(
         "postrouting",
         nat(HookPoint::Postrouting, TRANSLATE_SOURCE),
-        vec![table.rule().translated().then(goto("translated"))],
+        vec![table.rule().ct_status_dnat().then(goto("translated"))],
     );
     // A connection to an endpoint on the host itself never passes postrouting.
     table.set_chain(
         "input",
         nat(HookPoint::Input, TRANSLATE_SOURCE),
-        vec![table.rule().translated().then(goto("record"))],
+        vec![table.rule().ct_status_dnat().then(goto("record"))],
     );
 }
 
@@ -282,10 +282,10 @@ fn translate_destinations(table: &mut Table, settings: &Settings, in_use: InUse,
         in_use.affinity,
         vec![table.rule().dnat_from(CLIENT, &AFFINITY)],
     );
-    let outside = vec![table.rule().verdict_from(FRONTEND, &OUTSIDE.verdicts)];
+    let outside = vec![table.rule().vmap(FRONTEND, &OUTSIDE.verdicts)];
     table.set_chain("outside", None, [pods, &recall, &outside].concat());
     let dispatch = vec![
-        table.rule().verdict_from(FRONTEND, &MAIN.verdicts),
+        table.rule().vmap(FRONTEND, &MAIN.verdicts),
         table
             .rule()
             .in_set(&[Destination], &CLUSTER_IPS)
@@ -298,10 +298,8 @@ fn translate_destinations(table: &mut Table, settings: &Settings, in_use: InUse,
 fn translate_sources(table: &mut Table, settings: &Settings, in_use: InUse, pods: Vec<Rule>) {
     let contact = table
         .rule()
-        .remember(&[Destination], &[], &CONTACTED, CONTACT_TIME);
-    let affinity = each_protocol(table, |rule, _| {
-        rule.verdict_from(ORIGINAL_FRONTEND, &STICKY)
-    });
+        .update_set(&[Destination], &[], &CONTACTED, CONTACT_TIME);
+    let affinity = each_protocol(table, |rule, _| rule.vmap(ORIGINAL_FRONTEND, &STICKY));
     table.set_chain(
         "record",
         None,
@@ -335,7 +333,7 @@ fn translate_sources(table: &mut Table, settings: &Settings, in_use: InUse, pods
     table.set_chain(
         "masquerade-node",
         None,
-        vec![table.rule().sent_by_host().masquerade()],
+        vec![table.rule().fib_saddr_is_local().masquerade()],
     );
     let others = match (settings.masquerade_all, pods.is_empty()) {
         (true, _) => vec![table.rule().masquerade()],

@@ -216,7 +216,7 @@ impl ServiceTable {
                 self.table.mark(
                     &layout::allowed_sources(frontend.protocol),
                     bound(range.network()),
-                    Value::Until(bound(range.broadcast())),
+                    Value::KeyEnd(bound(range.broadcast())),
                     present,
                 );
             }

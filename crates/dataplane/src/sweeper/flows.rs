@@ -6,7 +6,7 @@ use std::net::IpAddr;
 
 use marline_model::net::{IpFamily, Protocol};
 use marline_model::services::Frontend;
-use marline_netlink::conntrack::{Conntrack, Flow, Only};
+use marline_netlink::conntrack::{Conntrack, Filter, Flow};
 use marline_netlink::nftables::{Nftables, TableId};
 use marline_netlink::{Error, sysctl};
 
@@ -16,7 +16,7 @@ use crate::services::CONTACTED;
 
 fn is_stale(recent: &Recent, flow: &Flow) -> bool {
     let Some(protocol) = Protocol::from_number(flow.protocol)
-        .filter(|protocol| *protocol == Protocol::Udp || !flow.answered)
+        .filter(|protocol| *protocol == Protocol::Udp || !flow.seen_reply)
     else {
         return false;
     };
@@ -41,7 +41,7 @@ fn of_kind(recent: &Recent, family: IpFamily, udp: bool) -> impl Iterator<Item =
 }
 
 pub fn sweep_udp(conntrack: &mut Conntrack, recent: &Recent) -> Result<(), Error> {
-    let only = Only::Protocol(Protocol::Udp.number());
+    let only = Filter::Protocol(Protocol::Udp.number());
     IpFamily::BOTH
         .into_iter()
         .filter(|family| of_kind(recent, *family, true).next().is_some())
@@ -64,7 +64,7 @@ pub fn sweep_unanswered(
         if of_kind(recent, family, false)
             .any(|changed| changed.is_new || changed.departed.iter().any(&mut was_contacted))
         {
-            delete(conntrack, family, Only::Unanswered, |flow| {
+            delete(conntrack, family, Filter::Unreplied, |flow| {
                 is_stale(recent, flow)
             })?;
         }
@@ -80,13 +80,13 @@ pub fn forget(conntrack: &mut Conntrack, addresses: &HashSet<IpAddr>) -> Result<
     IpFamily::BOTH
         .into_iter()
         .filter(|family| addresses.iter().any(|address| family.holds(*address)))
-        .try_for_each(|family| delete(conntrack, family, Only::All, concerns))
+        .try_for_each(|family| delete(conntrack, family, Filter::All, concerns))
 }
 
 fn delete(
     conntrack: &mut Conntrack,
     family: IpFamily,
-    only: Only,
+    only: Filter,
     doomed: impl Fn(&Flow) -> bool,
 ) -> Result<(), Error> {
     if sysctl::get("net/netfilter/nf_conntrack_count").as_deref() == Some("0") {

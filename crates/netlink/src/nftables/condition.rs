@@ -146,8 +146,8 @@ fn operand(name: &str, data: Attributes) -> Operand {
         ("meta", Some(7), _) => Operand::Known(Field::OutputLink),
         ("meta", Some(15), _) => Operand::IpVersion,
         ("meta", Some(16), _) => Operand::Known(Field::Protocol),
-        ("ct", Some(0), _) => Operand::Known(Field::ConnectionState),
-        ("ct", Some(2), _) => Operand::Known(Field::ConnectionStatus),
+        ("ct", Some(0), _) => Operand::Known(Field::CtState),
+        ("ct", Some(2), _) => Operand::Known(Field::CtStatus),
         _ => Operand::Unknown,
     }
 }

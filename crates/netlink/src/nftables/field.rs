@@ -21,8 +21,8 @@ pub enum Field {
     OriginalPort,
     ReplySource,
     ReplyPort,
-    ConnectionState,
-    ConnectionStatus,
+    CtState,
+    CtStatus,
     /// The 24-bit network identifier, if the packet is VXLAN over UDP.
     VxlanId,
 }
@@ -57,7 +57,7 @@ impl Field {
             Self::Protocol => 1,
             Self::Port | Self::SourcePort | Self::OriginalPort | Self::ReplyPort => 2,
             Self::VxlanId => 3,
-            Self::Random(_) | Self::ConnectionState | Self::ConnectionStatus => 4,
+            Self::Random(_) | Self::CtState | Self::CtStatus => 4,
             Self::InputLink | Self::OutputLink => 16,
         }
     }
@@ -79,8 +79,8 @@ impl Field {
             },
             Self::Protocol => 12,
             Self::Port | Self::SourcePort | Self::OriginalPort | Self::ReplyPort => 13,
-            Self::ConnectionState => 26,
-            Self::ConnectionStatus => 28,
+            Self::CtState => 26,
+            Self::CtStatus => 28,
             Self::InputLink | Self::OutputLink => 41,
             Self::Random(_) | Self::VxlanId => 4,
         }
@@ -125,8 +125,8 @@ impl Field {
             Self::OriginalPort => connection(w, 12, Some(0)),
             Self::ReplySource => connection(w, by_family(19, 21), Some(1)),
             Self::ReplyPort => connection(w, 11, Some(1)),
-            Self::ConnectionState => connection(w, 0, None),
-            Self::ConnectionStatus => connection(w, 2, None),
+            Self::CtState => connection(w, 0, None),
+            Self::CtStatus => connection(w, 2, None),
         }
     }
 

@@ -31,7 +31,7 @@ impl SetInfo {
         self.flags & 1 != 0
     }
 
-    pub fn holds_ranges(&self) -> bool {
+    pub fn is_interval(&self) -> bool {
         self.flags & INTERVAL != 0
     }
 }

@@ -189,12 +189,12 @@ impl Rule {
             .compare(true, &[0])
     }
 
-    pub fn untracked(self) -> Self {
+    pub fn notrack(self) -> Self {
         self.step("notrack", |_| {})
     }
 
     /// Sets the packet's traffic class, which only qdiscs and their filters look at.
-    pub fn with_priority(self, class: u32) -> Self {
+    pub fn set_priority(self, class: u32) -> Self {
         const PRIORITY_KEY: u32 = 2;
         self.step("immediate", |w| {
             _ = w.be32(1, register(0)).nest(2, |w| _ = w.u32(1, class))
@@ -202,7 +202,7 @@ impl Rule {
         .step("meta", |w| _ = w.be32(2, PRIORITY_KEY).be32(3, register(0)))
     }
 
-    pub fn counted(self) -> Self {
+    pub fn counter(self) -> Self {
         self.step("counter", |_| {})
     }
 
@@ -224,8 +224,8 @@ impl Rule {
     }
 
     /// The connection's destination has been translated, by anyone.
-    pub fn translated(self) -> Self {
-        self.has_bits(Field::ConnectionStatus, 0x20)
+    pub fn ct_status_dnat(self) -> Self {
+        self.has_bits(Field::CtStatus, 0x20)
     }
 
     fn route_lookup(self, result: u32, flags: u32) -> Self {
@@ -235,13 +235,13 @@ impl Rule {
     }
 
     /// The source is one of this host's addresses.
-    pub fn sent_by_host(self) -> Self {
+    pub fn fib_saddr_is_local(self) -> Self {
         self.route_lookup(3, FIB_SOURCE)
             .compare(true, &2u32.to_ne_bytes())
     }
 
     /// A reply would not leave by the link that the packet came in on.
-    pub fn source_is_forged(self) -> Self {
+    pub fn fails_reverse_path(self) -> Self {
         self.route_lookup(1, FIB_SOURCE | FIB_INPUT_LINK | FIB_PRESENT)
             .compare(true, &[0; 4])
     }
@@ -254,7 +254,7 @@ impl Rule {
         self.look_up(key, set, |w| _ = w.be32(5, 1))
     }
 
-    pub fn verdict_from(self, key: &[Field], map: &Set) -> Self {
+    pub fn vmap(self, key: &[Field], map: &Set) -> Self {
         self.look_up(key, map, |w| _ = w.be32(3, VERDICT_REGISTER))
     }
 
@@ -272,7 +272,7 @@ impl Rule {
     }
 
     /// Adds an element, or renews the time of the one that is there. A set's has no `value`.
-    pub fn remember(self, key: &[Field], value: &[Field], map: &Set, time: Duration) -> Self {
+    pub fn update_set(self, key: &[Field], value: &[Field], map: &Set, time: Duration) -> Self {
         let value_at = self.words(key);
         self.load(key, 0).load(value, value_at).step("dynset", |w| {
             w.text(1, &map.name).be32(3, 1).be32(4, register(0));
@@ -288,12 +288,12 @@ impl Rule {
         self.step("masq", |w| _ = w.be32(1, 0x10))
     }
 
-    pub fn reject_with_reset(self) -> Self {
+    pub fn reject_with_tcp_reset(self) -> Self {
         self.protocol(6)
             .step("reject", |w| _ = w.be32(1, 1).raw(2, &[0]))
     }
 
-    pub fn reject_as_unreachable(self) -> Self {
+    pub fn reject_with_port_unreachable(self) -> Self {
         let port_unreachable = if self.family == Family::V4 { 3 } else { 4 };
         self.step("reject", |w| _ = w.be32(1, 0).raw(2, &[port_unreachable]))
     }

@@ -29,18 +29,18 @@ pub struct Set {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub enum SetKind {
     Plain,
-    /// Each element is a range, from its key to its [`Value::Until`]. Needs a key of several
+    /// Each element is a range, from its key to its [`Value::KeyEnd`]. Needs a key of several
     /// fields.
-    Ranges,
-    Verdicts,
+    Interval,
+    VerdictMap,
     /// Maps to an address and port.
-    Targets,
+    DnatMap,
     /// Filled by rules, with elements that expire.
-    Remembered {
+    Dynamic {
         capacity: u32,
     },
     /// The same, and maps to an address and port.
-    RememberedTargets {
+    DynamicDnatMap {
         capacity: u32,
     },
 }
@@ -136,7 +136,7 @@ impl DatumReader<'_> {
 pub enum Value {
     None,
     /// The last key of a range.
-    Until(Datum),
+    KeyEnd(Datum),
     Data(Datum),
     Verdict(Verdict),
 }
@@ -149,7 +149,7 @@ pub(super) fn write_element(w: &mut Writer, key: &Datum, value: &Value, deleting
     w.nest(1, |w| {
         datum(w, 1, key);
         match value {
-            Value::Until(end) => datum(w, 10, end),
+            Value::KeyEnd(end) => datum(w, 10, end),
             Value::Data(data) if !deleting => datum(w, 2, data),
             Value::Verdict(verdict) if !deleting => _ = w.nest(2, |w| verdict.write(w)),
             _ => {}
@@ -161,7 +161,7 @@ pub(super) fn parse_element(element: Attributes) -> Option<Element> {
     let datum = |kind| element.nested(kind).raw(1).map(|bytes| Datum(bytes.into()));
     let verdict = || Verdict::parse(element.nested(2)).map(Value::Verdict);
     let value = datum(10)
-        .map(Value::Until)
+        .map(Value::KeyEnd)
         .or(datum(2).map(Value::Data))
         .or_else(verdict);
     Some((datum(1)?, value.unwrap_or(Value::None)))
@@ -205,22 +205,19 @@ impl Set {
     fn flags(&self) -> u32 {
         match self.kind {
             SetKind::Plain => 0,
-            SetKind::Ranges => INTERVAL | CONCATENATED,
-            SetKind::Verdicts | SetKind::Targets => MAP,
-            SetKind::Remembered { .. } => TIMEOUT | DYNAMIC,
-            SetKind::RememberedTargets { .. } => MAP | TIMEOUT | DYNAMIC,
+            SetKind::Interval => INTERVAL | CONCATENATED,
+            SetKind::VerdictMap | SetKind::DnatMap => MAP,
+            SetKind::Dynamic { .. } => TIMEOUT | DYNAMIC,
+            SetKind::DynamicDnatMap { .. } => MAP | TIMEOUT | DYNAMIC,
         }
     }
 
-    pub fn is_filled_by_rules(&self) -> bool {
+    pub fn is_dynamic(&self) -> bool {
         self.flags() & DYNAMIC != 0
     }
 
     fn holds_targets(&self) -> bool {
-        matches!(
-            self.kind,
-            SetKind::Targets | SetKind::RememberedTargets { .. }
-        )
+        matches!(self.kind, SetKind::DnatMap | SetKind::DynamicDnatMap { .. })
     }
 
     /// Whether a set in the kernel has this definition.
@@ -272,11 +269,11 @@ impl Set {
                 .be32(7, length(ADDRESS_AND_PORT, family));
         }
         match self.kind {
-            SetKind::Verdicts => _ = w.be32(6, VERDICT_TYPE),
-            SetKind::Remembered { capacity } | SetKind::RememberedTargets { capacity } => {
+            SetKind::VerdictMap => _ = w.be32(6, VERDICT_TYPE),
+            SetKind::Dynamic { capacity } | SetKind::DynamicDnatMap { capacity } => {
                 _ = w.nest(9, |w| _ = w.be32(1, capacity))
             }
-            SetKind::Ranges => {
+            SetKind::Interval => {
                 let lengths = |w: &mut Writer| {
                     for field in self.key {
                         w.nest(1, |w| _ = w.be32(1, field.len(family) as u32));
@@ -284,7 +281,7 @@ impl Set {
                 };
                 w.nest(9, |w| _ = w.nest(2, lengths));
             }
-            SetKind::Plain | SetKind::Targets => {}
+            SetKind::Plain | SetKind::DnatMap => {}
         }
         w.raw(13, &self.notes(family));
     }

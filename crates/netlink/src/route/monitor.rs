@@ -33,7 +33,7 @@ pub enum Change {
     },
     RuleRemoved,
     /// Forwarding or the like, for all links at once.
-    Setting,
+    Netconf,
 }
 
 pub struct Monitor(Socket);
@@ -83,7 +83,7 @@ fn parse(message: Message) -> Option<Change> {
         }
         table::DELETE_RULE => Change::RuleRemoved,
         // Link index -1 stands for "all".
-        NEW_SETTING if message.split::<4>()?.1.u32(1) == Some(u32::MAX) => Change::Setting,
+        NEW_SETTING if message.split::<4>()?.1.u32(1) == Some(u32::MAX) => Change::Netconf,
         _ => return None,
     })
 }

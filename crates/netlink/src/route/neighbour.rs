@@ -20,9 +20,9 @@ const OWN_DATABASE: u8 = 2;
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Neighbour {
     /// ARP or NDP: `address` is at `mac`.
-    Resolved { address: IpAddr, mac: Mac },
+    Ip { address: IpAddr, mac: Mac },
     /// A tunnel's forwarding database: frames for `mac` are sent to `remote`.
-    Tunnelled { mac: Mac, remote: IpAddr },
+    Fdb { mac: Mac, remote: IpAddr },
 }
 
 fn header(family: u8, link: u32, state: u16, flags: u8) -> [u8; 12] {
@@ -33,12 +33,12 @@ fn header(family: u8, link: u32, state: u16, flags: u8) -> [u8; 12] {
 impl Neighbour {
     fn request(&self, kind: u16, flags: u16, link: u32) -> Writer {
         let (header, address, mac) = match *self {
-            Self::Resolved { address, mac } => (
+            Self::Ip { address, mac } => (
                 header(Family::of(address) as u8, link, PERMANENT, 0),
                 address,
                 mac,
             ),
-            Self::Tunnelled { mac, remote } => (
+            Self::Fdb { mac, remote } => (
                 header(BRIDGE_FAMILY, link, PERMANENT, OWN_DATABASE),
                 remote,
                 mac,
@@ -69,11 +69,11 @@ pub(super) fn parse(message: Message, link: u32) -> Option<Neighbour> {
     }
     let (address, mac) = (attributes.address(ADDRESS)?, attributes.array(MAC)?);
     Some(match header[0] {
-        BRIDGE_FAMILY => Neighbour::Tunnelled {
+        BRIDGE_FAMILY => Neighbour::Fdb {
             mac,
             remote: address,
         },
-        _ => Neighbour::Resolved { address, mac },
+        _ => Neighbour::Ip { address, mac },
     })
 }
 

@@ -44,7 +44,7 @@ pub struct Route {
     pub source: Option<IpAddr>,
     pub metric: u32,
     /// Who added it, by the numbers of `/etc/iproute2/rt_protos`.
-    pub owner: u8,
+    pub protocol: u8,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
@@ -67,12 +67,12 @@ pub struct SourceRule {
     pub priority: u32,
     pub source: IpNet,
     pub table: u32,
-    pub owner: u8,
+    pub protocol: u8,
 }
 
 impl Route {
     /// A route in the main table with the family's default metric.
-    pub fn new(destination: IpNet, next: NextHop, owner: u8) -> Self {
+    pub fn new(destination: IpNet, next: NextHop, protocol: u8) -> Self {
         let metric = if destination.addr().is_ipv4() {
             0
         } else {
@@ -84,7 +84,7 @@ impl Route {
             next,
             source: None,
             metric,
-            owner,
+            protocol,
         }
     }
 
@@ -113,7 +113,7 @@ impl Route {
             0,
             0,
             0,
-            self.owner,
+            self.protocol,
             scope,
             class,
             a,
@@ -194,7 +194,7 @@ pub(super) fn parse(message: Message) -> Option<Route> {
         next,
         source: attributes.address(PREFERRED_SOURCE),
         metric: attributes.u32(PRIORITY).unwrap_or(0),
-        owner: header[5],
+        protocol: header[5],
     })
 }
 
@@ -204,7 +204,7 @@ fn parse_rule(message: Message) -> Option<SourceRule> {
         priority: attributes.u32(PRIORITY)?,
         source: IpNet::new(attributes.address(SOURCE)?, header[2]).ok()?,
         table: attributes.u32(TABLE)?,
-        owner: attributes.array::<1>(RULE_PROTOCOL)?[0],
+        protocol: attributes.array::<1>(RULE_PROTOCOL)?[0],
     })
 }
 
@@ -229,7 +229,8 @@ impl SourceRule {
         Writer::request(kind, flags, &header, |w| {
             w.address(SOURCE, self.source.network())
                 .u32(PRIORITY, self.priority);
-            w.u32(TABLE, self.table).raw(RULE_PROTOCOL, &[self.owner]);
+            w.u32(TABLE, self.table)
+                .raw(RULE_PROTOCOL, &[self.protocol]);
         })
     }
 }
@@ -252,7 +253,7 @@ impl Routing {
             .map_err(|error| error.during(format_args!("add a route to {}", route.destination)))
     }
 
-    /// Deletes only a route of the same owner.
+    /// Deletes only a route of the same protocol.
     pub fn delete_route(&mut self, route: &Route) -> Result<(), Error> {
         allowing(self.0.execute(route.request(DELETE, 0)), &[Errno::SRCH]).map_err(|error| {
             error.during(format_args!("delete the route to {}", route.destination))

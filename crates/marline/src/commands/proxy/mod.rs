@@ -11,7 +11,7 @@ use marline_client::Access;
 use marline_dataplane::{kube_proxy, reset};
 use marline_model::config::{Config, NodePortAddresses, PodDetection, ServicesConfig};
 use marline_model::services::PodSources;
-use marline_netlink::conntrack::{Conntrack, Only};
+use marline_netlink::conntrack::{Conntrack, Filter};
 use marline_netlink::nftables::Nftables;
 use marline_netlink::{Family, sysctl};
 pub use settings::Settings as Args;
@@ -191,7 +191,7 @@ pub fn run(mut settings: Args) -> anyhow::Result<ExitCode> {
         }
         // A request about connections loads the module that has these settings.
         let _ = Conntrack::open()
-            .and_then(|mut table| table.flows(Family::V4, Only::Unanswered, |_| false));
+            .and_then(|mut table| table.flows(Family::V4, Filter::Unreplied, |_| false));
         for error in tuning.iter().filter_map(|(name, value)| {
             sysctl::ensure(
                 &format!("net/netfilter/nf_conntrack_{name}"),
