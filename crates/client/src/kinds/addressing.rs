@@ -5,18 +5,20 @@ use marline_model::ipam::pool::{Block, Loan, Pool, block_name, check_block_size}
 use marline_model::objects::labels::LabelSelector;
 use serde::Deserialize;
 
-use super::{Kind, Metadata, named, parse_all};
+use super::kind::named;
+use super::parse::parse_all;
+use super::{Kind, Metadata};
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
 pub struct ServiceCidr {
     metadata: Metadata,
-    spec: Ranges,
+    spec: ServiceCIDRSpec,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
-struct Ranges {
+struct ServiceCIDRSpec {
     cidrs: Vec<String>,
 }
 
@@ -33,12 +35,12 @@ impl Kind for ServiceCidr {
 #[derive(Deserialize)]
 pub struct AddressPool {
     metadata: Metadata,
-    spec: PoolSpec,
+    spec: AddressPoolSpec,
 }
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
-struct PoolSpec {
+struct AddressPoolSpec {
     cidr: String,
     block_size: Option<i64>,
     node_selector: Option<LabelSelector>,
@@ -76,12 +78,12 @@ impl Kind for AddressPool {
 #[derive(Deserialize)]
 pub struct AddressBlock {
     metadata: Metadata,
-    spec: BlockSpec,
+    spec: AddressBlockSpec,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
-struct BlockSpec {
+struct AddressBlockSpec {
     cidr: IpNet,
     pool: String,
     node: String,
@@ -96,17 +98,8 @@ impl Kind for AddressBlock {
     type Slim = Block;
 
     fn slim(self, faults: &mut Vec<String>) -> Option<Block> {
-        let (
-            metadata,
-            BlockSpec {
-                cidr,
-                pool,
-                node,
-                node_uid,
-                loan,
-                offer,
-            },
-        ) = (self.metadata, self.spec);
+        let AddressBlock { metadata, spec } = self;
+        let cidr = spec.cidr;
         if metadata.name != block_name(cidr) {
             faults.push(format!(
                 "the block {cidr} must be named {}, and is ignored",
@@ -116,11 +109,11 @@ impl Kind for AddressBlock {
         }
         Some(Block {
             cidr: cidr.trunc(),
-            pool,
-            node,
-            node_uid,
-            loan,
-            offer,
+            pool: spec.pool,
+            node: spec.node,
+            node_uid: spec.node_uid,
+            loan: spec.loan,
+            offer: spec.offer,
             uid: metadata.uid,
             version: metadata.resource_version,
         })

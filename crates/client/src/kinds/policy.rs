@@ -6,63 +6,66 @@ use marline_model::objects::labels::LabelSelector;
 use marline_model::policy::{Peer, PodSet, Policy, Ports, Rule, Scope};
 use serde::Deserialize;
 
-use super::{Kind, Metadata, named, parse_all};
+use super::kind::named;
+use super::parse::parse_all;
+use super::{Kind, Metadata};
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
 pub struct NetworkPolicy {
     metadata: Metadata,
-    spec: Spec,
+    spec: NetworkPolicySpec,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-struct Spec {
+struct NetworkPolicySpec {
     pod_selector: LabelSelector,
-    ingress: Vec<WireRule>,
-    egress: Vec<WireRule>,
+    ingress: Vec<NetworkPolicyRule>,
+    egress: Vec<NetworkPolicyRule>,
     policy_types: Vec<String>,
 }
 
+/// An ingress or an egress rule. They differ only in what they call their peers.
 #[derive(Default, Deserialize)]
 #[serde(default)]
-struct WireRule {
+struct NetworkPolicyRule {
     #[serde(alias = "to")]
-    from: Vec<WirePeer>,
-    ports: Vec<WirePort>,
+    from: Vec<NetworkPolicyPeer>,
+    ports: Vec<NetworkPolicyPort>,
 }
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
-struct WirePeer {
+struct NetworkPolicyPeer {
     pod_selector: Option<LabelSelector>,
     namespace_selector: Option<LabelSelector>,
-    ip_block: Option<Block>,
+    ip_block: Option<IPBlock>,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
-struct Block {
+struct IPBlock {
     cidr: String,
     except: Vec<String>,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-struct WirePort {
+struct NetworkPolicyPort {
     protocol: Protocol,
-    port: Option<NumberOrName>,
+    port: Option<IntOrString>,
     end_port: Option<u16>,
 }
 
 #[derive(Deserialize)]
 #[serde(untagged)]
-enum NumberOrName {
+enum IntOrString {
     Number(u16),
     Name(String),
 }
 
-impl WirePeer {
+impl NetworkPolicyPeer {
     fn slim(self, namespace: &str, faults: &mut Vec<String>) -> Option<Peer> {
         match (self.ip_block, self.namespace_selector, self.pod_selector) {
             (Some(block), ..) => {
@@ -85,14 +88,14 @@ impl WirePeer {
     }
 }
 
-impl WirePort {
+impl NetworkPolicyPort {
     fn slim(self) -> Ports {
         match self.port {
             None => Ports::Range(self.protocol, 0, u16::MAX),
-            Some(NumberOrName::Number(first)) => {
+            Some(IntOrString::Number(first)) => {
                 Ports::Range(self.protocol, first, self.end_port.unwrap_or(first))
             }
-            Some(NumberOrName::Name(name)) => Ports::Named(self.protocol, name),
+            Some(IntOrString::Name(name)) => Ports::Named(self.protocol, name),
         }
     }
 }
@@ -102,22 +105,26 @@ impl Kind for NetworkPolicy {
     type Slim = Policy;
 
     fn slim(self, faults: &mut Vec<String>) -> Option<Policy> {
-        let Spec {
+        let NetworkPolicySpec {
             pod_selector,
             ingress,
             egress,
             policy_types,
         } = self.spec;
-        let mut direction = |name: &str, rules: Vec<WireRule>| {
-            let rule = |rule: WireRule| Rule {
+        let mut direction = |name: &str, rules: Vec<NetworkPolicyRule>| {
+            let rule = |rule: NetworkPolicyRule| Rule {
                 peers: (!rule.from.is_empty()).then(|| {
                     rule.from
                         .into_iter()
                         .filter_map(|peer| peer.slim(&self.metadata.namespace, faults))
                         .collect()
                 }),
-                ports: (!rule.ports.is_empty())
-                    .then(|| rule.ports.into_iter().map(WirePort::slim).collect()),
+                ports: (!rule.ports.is_empty()).then(|| {
+                    rule.ports
+                        .into_iter()
+                        .map(NetworkPolicyPort::slim)
+                        .collect()
+                }),
             };
             policy_types
                 .iter()

@@ -5,25 +5,29 @@ use std::net::IpAddr;
 use ipnet::IpNet;
 use marline_model::net::{IpFamily, Protocol};
 use marline_model::objects::well_known::{PROXY_NAME_LABEL, SERVICE_NAME_LABEL};
-use marline_model::objects::{
-    self, Endpoint, EndpointExtra, Exposure, Name, NamedPort, ServicePort, Slice,
-};
+use marline_model::objects::{self, EndpointExtra, Exposure, Name, NamedPort, ServicePort, Slice};
 use serde::Deserialize;
 
-use super::shared::shared;
-use super::{Kind, Metadata, named, parse_all};
+use super::intern::intern;
+use super::kind::named;
+use super::parse::parse_all;
+use super::{Kind, Metadata};
+
+/// The API's default and limit for `sessionAffinityConfig.clientIP.timeoutSeconds`.
+const DEFAULT_AFFINITY_SECONDS: u64 = 10_800;
+const MAX_AFFINITY_SECONDS: u64 = 86_400;
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
 pub struct Service {
     metadata: Metadata,
-    spec: Spec,
-    status: Status,
+    spec: ServiceSpec,
+    status: ServiceStatus,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-struct Spec {
+struct ServiceSpec {
     r#type: String,
     #[serde(rename = "clusterIPs")]
     cluster_ips: Vec<String>,
@@ -39,6 +43,7 @@ struct Spec {
     health_check_node_port: Option<u16>,
 }
 
+/// A `ServicePort` or an `EndpointPort`.
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 struct Port {
@@ -50,19 +55,19 @@ struct Port {
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-struct Status {
-    load_balancer: LoadBalancer,
+struct ServiceStatus {
+    load_balancer: LoadBalancerStatus,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
-struct LoadBalancer {
-    ingress: Vec<Ingress>,
+struct LoadBalancerStatus {
+    ingress: Vec<LoadBalancerIngress>,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-struct Ingress {
+struct LoadBalancerIngress {
     ip: Option<String>,
     ip_mode: String,
 }
@@ -70,7 +75,7 @@ struct Ingress {
 impl Port {
     fn slim(self) -> Option<NamedPort> {
         Some(NamedPort {
-            name: shared(&self.name.unwrap_or_default()),
+            name: intern(&self.name.unwrap_or_default()),
             protocol: self.protocol.unwrap_or_default(),
             port: self.port?.try_into().ok().filter(|port| *port > 0)?,
         })
@@ -89,11 +94,13 @@ fn of_families<T: std::fmt::Display>(
         own.iter()
             .any(|own| own.is_ipv4() == address(item).is_ipv4())
     });
-    faults.extend(
-        foreign.iter().filter(|_| !own.is_empty()).map(|item| {
-            format!("{field}: {item} is of an IP family that the Service does not have")
-        }),
-    );
+    if !own.is_empty() {
+        for item in foreign {
+            faults.push(format!(
+                "{field}: {item} is of an IP family that the Service does not have"
+            ));
+        }
+    }
     kept
 }
 
@@ -108,16 +115,18 @@ impl Service {
                 faults,
             )
         };
-        let points = self
+        let ingresses = self
             .status
             .load_balancer
             .ingress
             .iter()
-            .filter(|point| point.ip_mode != "Proxy" && self.spec.r#type == "LoadBalancer");
+            .filter(|ingress| ingress.ip_mode != "Proxy" && self.spec.r#type == "LoadBalancer");
         let external_ips = addresses("spec.externalIPs", self.spec.external_ips.iter().collect());
         let load_balancer_ips = addresses(
             "status.loadBalancer.ingress",
-            points.filter_map(|point| point.ip.as_ref()).collect(),
+            ingresses
+                .filter_map(|ingress| ingress.ip.as_ref())
+                .collect(),
         );
         const RANGES: &str = "spec.loadBalancerSourceRanges";
         let stated = &self.spec.load_balancer_source_ranges;
@@ -161,21 +170,20 @@ impl Kind for Service {
         let (metadata, spec) = (self.metadata, self.spec);
         let timeout = spec.session_affinity_config["clientIP"]["timeoutSeconds"]
             .as_u64()
-            .unwrap_or(10_800);
+            .unwrap_or(DEFAULT_AFFINITY_SECONDS);
         let port = |port: Port| {
             let node_port = port.node_port.filter(|number| *number > 0);
-            port.slim().map(
-                |NamedPort {
-                     name,
-                     protocol,
-                     port,
-                 }| ServicePort {
-                    name,
-                    protocol,
-                    port,
-                    node_port,
-                },
-            )
+            let NamedPort {
+                name,
+                protocol,
+                port,
+            } = port.slim()?;
+            Some(ServicePort {
+                name,
+                protocol,
+                port,
+                node_port,
+            })
         };
         Some(objects::Service {
             created: metadata
@@ -196,7 +204,7 @@ impl Kind for Service {
             internal_local: spec.internal_traffic_policy == "Local",
             external_local: spec.external_traffic_policy == "Local",
             affinity_seconds: (spec.session_affinity == "ClientIP")
-                .then_some(timeout.clamp(1, 86_400) as u32),
+                .then_some(timeout.clamp(1, MAX_AFFINITY_SECONDS) as u32),
             foreign: metadata.label(PROXY_NAME_LABEL).is_some(),
             exposure: (exposure != Exposure::default()).then(|| Box::new(exposure)),
         })
@@ -209,22 +217,22 @@ pub struct EndpointSlice {
     metadata: Metadata,
     address_type: String,
     ports: Option<Vec<Port>>,
-    endpoints: Option<Vec<Member>>,
+    endpoints: Option<Vec<Endpoint>>,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-struct Member {
+struct Endpoint {
     addresses: Vec<String>,
-    conditions: Conditions,
+    conditions: EndpointConditions,
     hostname: Option<String>,
     node_name: Option<Box<str>>,
-    hints: Hints,
+    hints: EndpointHints,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
-struct Conditions {
+struct EndpointConditions {
     ready: Option<bool>,
     serving: Option<bool>,
     terminating: Option<bool>,
@@ -232,7 +240,7 @@ struct Conditions {
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-struct Hints {
+struct EndpointHints {
     for_zones: Vec<Hint>,
     for_nodes: Vec<Hint>,
 }
@@ -250,15 +258,15 @@ impl Kind for EndpointSlice {
         let family = IpFamily::BOTH
             .into_iter()
             .find(|family| family.to_string() == self.address_type)?;
-        let members = self.endpoints.unwrap_or_default();
-        let mut endpoints = Vec::with_capacity(members.len());
-        for Member {
+        let listed = self.endpoints.unwrap_or_default();
+        let mut endpoints = Vec::with_capacity(listed.len());
+        for Endpoint {
             addresses,
             conditions,
             hostname,
             node_name,
             hints,
-        } in members
+        } in listed
         {
             let Some(address) = parse_all("endpoints.addresses", addresses.first(), faults)
                 .pop()
@@ -272,12 +280,12 @@ impl Kind for EndpointSlice {
                 for_nodes: names(hints.for_nodes),
                 for_zones: names(hints.for_zones),
             };
-            endpoints.push(Endpoint {
+            endpoints.push(objects::Endpoint {
                 address,
                 ready: conditions.ready.unwrap_or(true),
                 serving: conditions.serving.unwrap_or(true),
                 terminating: conditions.terminating.unwrap_or(false),
-                node: node_name.as_deref().map(shared),
+                node: node_name.as_deref().map(intern),
                 extra: (extra != EndpointExtra::default()).then(|| Box::new(extra)),
             });
         }

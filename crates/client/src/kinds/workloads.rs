@@ -8,8 +8,10 @@ use marline_model::objects::well_known::{
 use marline_model::objects::{self, IpamRequest, NamedPort};
 use serde::Deserialize;
 
-use super::shared::shared;
-use super::{Kind, Metadata, named, parse_all};
+use super::intern::intern;
+use super::kind::named;
+use super::parse::parse_all;
+use super::{Kind, Metadata};
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
@@ -38,12 +40,12 @@ struct Taint {
 struct NodeStatus {
     addresses: Vec<NodeAddress>,
     conditions: Vec<Condition>,
-    node_info: NodeInfo,
+    node_info: NodeSystemInfo,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-struct NodeInfo {
+struct NodeSystemInfo {
     kubelet_version: String,
 }
 
@@ -96,7 +98,7 @@ impl Kind for Node {
             leaving: self.metadata.deletion_timestamp.is_some()
                 || tainted("ToBeDeletedByClusterAutoscaler"),
             uninitialized: tainted(UNINITIALIZED_TAINT),
-            network_unavailable: holds(&self.status.conditions, "NetworkUnavailable"),
+            network_unavailable: is_true(&self.status.conditions, "NetworkUnavailable"),
             is_registered_by_marline: self.status.node_info.kubelet_version.starts_with("marline"),
             uid: self.metadata.uid,
             labels: self.metadata.labels.unwrap_or_default(),
@@ -143,12 +145,12 @@ struct PodStatus {
     #[serde(rename = "hostIP")]
     host_ip: String,
     #[serde(rename = "podIPs")]
-    pod_ips: Vec<PodIp>,
+    pod_ips: Vec<PodIP>,
     conditions: Vec<Condition>,
 }
 
 #[derive(Deserialize)]
-struct PodIp {
+struct PodIP {
     ip: String,
 }
 
@@ -158,7 +160,7 @@ struct Condition {
     status: String,
 }
 
-fn holds(conditions: &[Condition], name: &str) -> bool {
+fn is_true(conditions: &[Condition], name: &str) -> bool {
     conditions
         .iter()
         .any(|condition| condition.r#type == name && condition.status == "True")
@@ -230,12 +232,12 @@ impl Kind for Pod {
             ),
             host_address: status.host_ip.parse().ok(),
             host_network: spec.host_network,
-            ready: holds(&status.conditions, "Ready"),
+            ready: is_true(&status.conditions, "Ready"),
             terminating: metadata.deletion_timestamp.is_some(),
             named_ports: ports
                 .filter_map(|port| {
                     Some(NamedPort {
-                        name: shared(&port.name?),
+                        name: intern(&port.name?),
                         protocol: port.protocol,
                         port: port.container_port,
                     })

@@ -8,7 +8,7 @@ thread_local! {
     static WORDS: RefCell<HashSet<Arc<str>>> = RefCell::default();
 }
 
-pub fn shared(word: &str) -> Arc<str> {
+pub fn intern(word: &str) -> Arc<str> {
     WORDS.with_borrow_mut(|words| {
         if let Some(known) = words.get(word) {
             return known.clone();
@@ -30,9 +30,9 @@ mod tests {
 
     #[test]
     fn a_word_in_use_stays_shared_while_unused_ones_go() {
-        let kept = shared("worker");
-        (0..10_000).for_each(|number| drop(shared(&format!("gone-{number}"))));
-        assert!(Arc::ptr_eq(&kept, &shared("worker")));
+        let kept = intern("worker");
+        (0..10_000).for_each(|number| drop(intern(&format!("gone-{number}"))));
+        assert!(Arc::ptr_eq(&kept, &intern("worker")));
         assert!(WORDS.with_borrow(HashSet::len) < 100);
     }
 }

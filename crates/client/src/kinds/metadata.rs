@@ -1,0 +1,29 @@
+//! The part of `ObjectMeta` that marline reads.
+
+use std::collections::BTreeMap;
+
+use marline_model::objects::labels::Labels;
+use serde::Deserialize;
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Metadata {
+    pub(super) name: String,
+    pub(super) namespace: String,
+    pub(super) uid: String,
+    pub(super) resource_version: String,
+    pub(super) creation_timestamp: Option<String>,
+    pub(super) deletion_timestamp: Option<String>,
+    pub(super) labels: Option<Labels>,
+    pub(super) annotations: Option<BTreeMap<String, String>>,
+}
+
+impl Metadata {
+    pub(super) fn label(&self, key: &str) -> Option<&str> {
+        Some(self.labels.as_ref()?.get(key)?)
+    }
+
+    pub(super) fn annotation(&self, key: &str) -> Option<&str> {
+        Some(self.annotations.as_ref()?.get(key)?)
+    }
+}
