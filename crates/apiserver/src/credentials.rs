@@ -8,11 +8,10 @@ use std::path::Path;
 
 use base64::Engine;
 use base64::engine::general_purpose::{STANDARD, URL_SAFE_NO_PAD};
+use marline_tls::Authority;
 use ring::digest::{SHA256, digest};
 use ring::rand::{SecureRandom, SystemRandom};
 use serde::{Deserialize, Serialize};
-
-use crate::tls::Authority;
 
 #[derive(Serialize, Deserialize)]
 pub struct Credentials {

@@ -10,7 +10,6 @@ mod credentials;
 mod format;
 mod http;
 mod kind;
-pub mod listener;
 mod manifests;
 mod patch;
 mod registry;
@@ -19,7 +18,6 @@ mod selector;
 mod server;
 mod status;
 mod store;
-pub mod tls;
 
 pub use manifests::{ManifestError, Manifests};
 pub use server::{Config, Folder, Server, StartError};

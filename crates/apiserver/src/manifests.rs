@@ -4,9 +4,9 @@ use std::fs::{self, File};
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
+use marline_yaml::{Document, Limits, Lines};
 use serde_json::Value;
 
-use crate::format::yaml::{self, Lines};
 use crate::kind::{Kind, not_served};
 use crate::registry::{Part, Registry};
 use crate::schema::{Zeroed, conform};
@@ -15,7 +15,6 @@ use crate::store::key;
 use crate::{controllers, patch};
 
 const MAX_FILE_BYTES: u64 = 32 << 20;
-const MAX_FILE_VALUES: usize = 1_000_000;
 const FIELD_MANAGER: &str = "marline";
 
 #[derive(Debug, thiserror::Error)]
@@ -51,10 +50,10 @@ impl Manifests {
         for path in paths {
             for file in files_at(path).map_err(|error| fault(path, None, error))? {
                 let text = read_text(&file)?;
-                for (object, lines) in yaml::parse(&text, MAX_FILE_VALUES)
-                    .map_err(|error| fault(&file, Some(error.line), error.cause))?
-                {
-                    manifests.add(&file, object, lines)?;
+                let documents = marline_yaml::parse(&text, Limits::FILE)
+                    .map_err(|error| fault(&file, Some(error.line), error.cause))?;
+                for Document { value, lines } in documents {
+                    manifests.add(&file, value, lines)?;
                 }
             }
         }

@@ -9,6 +9,7 @@ use std::sync::Arc;
 
 use ipnet::IpNet;
 use marline_model::objects::well_known::DEFAULT_POOLS;
+use marline_tls::{Handler, TlsError};
 use tokio::net::TcpListener;
 use tokio::task::JoinSet;
 
@@ -18,7 +19,6 @@ use crate::kind::Kind;
 use crate::registry::{Registry, Settings};
 use crate::status::Refusal;
 use crate::store::{Disk, State, Store, StoreError};
-use crate::tls::TlsError;
 use crate::{ManifestError, Manifests, allocation, controllers};
 
 #[derive(Debug, thiserror::Error)]
@@ -188,11 +188,10 @@ impl Server {
         first_objects.await?;
         for socket in sockets {
             let api = self.api.clone();
-            self.listeners.spawn(crate::listener::serve(
-                socket,
-                acceptor.clone(),
-                move |request| http::answer(api.clone(), request),
-            ));
+            let handler: Handler =
+                Arc::new(move |request| Box::pin(http::answer(api.clone(), request)));
+            self.listeners
+                .spawn(marline_tls::serve(socket, acceptor.clone(), handler));
         }
         Ok(())
     }

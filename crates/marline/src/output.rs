@@ -49,7 +49,9 @@ impl Format {
     pub fn print(self, value: &impl Serialize, text: impl FnOnce()) -> anyhow::Result<()> {
         match self {
             Format::Json => write(&serde_json::to_string_pretty(value)?),
-            Format::Yaml => write(serde_saphyr::to_string(value)?.trim_end()),
+            Format::Yaml => {
+                write(marline_yaml::to_string(&serde_json::to_value(value)?)?.trim_end())
+            }
             Format::Text | Format::Wide => text(),
         }
         Ok(())

@@ -1,4 +1,4 @@
-//! Mirrors the host's Service ranges, without which the tenant refuses the host's addresses.
+//! Mirrors the super cluster's Service ranges, without which the tenant refuses its addresses.
 
 use std::net::IpAddr;
 use std::time::Duration;
@@ -12,10 +12,12 @@ use marline_model::text::join;
 use serde_json::{Value, json};
 use tokio::sync::Notify;
 
-use crate::counterpart::node_ports;
-use crate::{Delegate, Error, items, locked, text};
+use crate::delegate::{Delegate, locked};
+use crate::error::Error;
+use crate::objects::{items, text};
+use crate::service::node_ports;
 
-/// The tenant's allocator learns of a range through a watch.
+/// The tenant's allocator learns of a range through a watch, and refuses its addresses until then.
 const LEARNING_TIME: Duration = Duration::from_secs(1);
 
 pub async fn ranges_of(client: &Client) -> Result<Vec<IpNet>, ApiError> {
@@ -25,7 +27,7 @@ pub async fn ranges_of(client: &Client) -> Result<Vec<IpNet>, ApiError> {
 
 pub async fn mirror(delegate: &Delegate) -> Result<(), ApiError> {
     let known = ranges_of(&delegate.config.tenant).await?;
-    let mut ranges = ranges_of(&delegate.config.host).await?;
+    let mut ranges = ranges_of(&delegate.config.super_cluster).await?;
     ranges.retain(|range| !known.iter().any(|own| own.contains(range)));
     for range in &ranges {
         let name = format!("super-{}", marline_model::ipam::pool::block_name(*range));
@@ -35,7 +37,9 @@ pub async fn mirror(delegate: &Delegate) -> Result<(), ApiError> {
             .create::<ServiceCidr>(json!({"metadata": {"name": name}, "spec": {"cidrs": [range]}}))
             .await
         {
-            Err(error) if error.code() != Some(409) => return Err(error),
+            Err(error) if error.code() != Some(http::StatusCode::CONFLICT.as_u16()) => {
+                return Err(error);
+            }
             _ => tracing::info!("the tenant now accepts addresses from {range}"),
         }
     }
@@ -61,7 +65,10 @@ pub async fn follow(delegate: &Delegate) {
         }
     };
     tokio::join!(
-        delegate.config.host.watch::<ServiceCidr>("", notice),
+        delegate
+            .config
+            .super_cluster
+            .watch::<ServiceCidr>("", notice),
         delegate.config.tenant.watch::<ServiceCidr>("", notice),
         mirroring
     );
@@ -80,7 +87,7 @@ pub async fn narrow_families(delegate: &Delegate, service: &mut Value) -> Result
     };
     let (own, theirs) = (
         families_of(&delegate.config.tenant).await?,
-        families_of(&delegate.config.host).await?,
+        families_of(&delegate.config.super_cluster).await?,
     );
     let spec = &mut service["spec"];
     if own == theirs
@@ -106,20 +113,20 @@ pub async fn narrow_families(delegate: &Delegate, service: &mut Value) -> Result
     Ok(())
 }
 
-/// Whether the Service's address is one that only the host may give out.
-pub async fn is_the_hosts(delegate: &Delegate, service: &Value) -> Result<bool, ApiError> {
+/// Whether the Service's address is one that only the super cluster may give out.
+pub async fn is_in_super_range(delegate: &Delegate, service: &Value) -> Result<bool, ApiError> {
     let address = text(&service["spec"]["clusterIP"]).parse::<IpAddr>();
-    let ranges = ranges_of(&delegate.config.host).await?;
+    let ranges = ranges_of(&delegate.config.super_cluster).await?;
     Ok(address.is_ok_and(|address| ranges.iter().any(|range| range.contains(&address))))
 }
 
 /// Why the tenant's API would refuse the counterpart's addresses or ports.
-pub async fn objection(
+pub async fn conflict(
     delegate: &Delegate,
     service: &Name,
     counterpart: &Value,
 ) -> Result<Option<String>, ApiError> {
-    for (owner, held) in locked(&delegate.older_ports)
+    for (owner, held) in locked(&delegate.undelegated_ports)
         .iter()
         .filter(|(owner, _)| *owner != service)
     {
@@ -138,7 +145,7 @@ pub async fn objection(
         if !own.iter().any(|range| range.contains(&address))
             && let Err(error) = mirror(delegate).await
         {
-            let theirs = join(ranges_of(&delegate.config.host).await?, ", ");
+            let theirs = join(ranges_of(&delegate.config.super_cluster).await?, ", ");
             return Ok(Some(format!(
                 "the super cluster gave {address} out of {theirs}, but the tenant accepts only \
                  {}: {error}",

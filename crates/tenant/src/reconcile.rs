@@ -14,8 +14,13 @@ use marline_model::objects::well_known::{
 use marline_model::text::inert;
 use serde_json::{Value, json};
 
-use crate::counterpart::{copied_spec, is_delegated, needs_address, node_ports, take_assigned};
-use crate::{Delegate, Error, delete, get, items, locked, ranges, slices, text};
+use crate::delegate::{Delegate, locked};
+use crate::error::Error;
+use crate::objects::{delete, get, items, text};
+use crate::service::{
+    awaits_node_ports, copied_spec, is_delegated, needs_address, node_ports, take_assigned,
+};
+use crate::{counterpart, ranges, slices};
 
 const API_SERVICE: &str = "default/kubernetes";
 const RETRY: Duration = Duration::from_secs(2);
@@ -30,17 +35,16 @@ async fn watch<K: Kind>(
     let mut known = HashMap::new();
     let sink = |event: Event<Value>| match event {
         Event::Changed(object) => {
-            let (before, now) = (
-                known.remove(&object.name),
-                object
-                    .slim
-                    .and_then(|value| service_of(&object.name, &value)),
-            );
-            known.extend(now.clone().map(|service| (object.name, service)));
-            before
-                .into_iter()
-                .chain(now)
-                .for_each(|service| delegate.look_at(service, Instant::now()));
+            if let Some(before) = known.remove(&object.name) {
+                delegate.enqueue(before, Instant::now());
+            }
+            if let Some(now) = object
+                .slim
+                .and_then(|value| service_of(&object.name, &value))
+            {
+                known.insert(object.name, now.clone());
+                delegate.enqueue(now, Instant::now());
+            }
         }
         Event::Trouble(Some(cause)) => tracing::warn!("{cause}"),
         _ => {}
@@ -49,7 +53,7 @@ async fn watch<K: Kind>(
 }
 
 pub async fn run(delegate: &Delegate) {
-    let (tenant, host) = (&delegate.config.tenant, &delegate.config.host);
+    let (tenant, super_cluster) = (&delegate.config.tenant, &delegate.config.super_cluster);
     let own = format!(
         "labelSelector={}&fieldSelector={}",
         escape(&format!("{TENANT_LABEL}={}", delegate.config.name)),
@@ -66,35 +70,34 @@ pub async fn run(delegate: &Delegate) {
             name.namespace(),
             slice["metadata"]["labels"][SERVICE_NAME_LABEL].as_str()?
         ))),
-        watch::<Service>(delegate, host, &own, stands_for),
-        watch::<EndpointSlice>(delegate, host, &own, stands_for),
+        watch::<Service>(delegate, super_cluster, &own, stands_for),
+        watch::<EndpointSlice>(delegate, super_cluster, &own, stands_for),
         work(delegate),
     );
 }
 
 async fn work(delegate: &Delegate) {
-    // What was last said about each Service, so that nothing is said twice.
-    let mut said = HashMap::new();
+    // The last warning about each Service, so that a retry does not repeat it.
+    let mut logged = HashMap::new();
     loop {
-        let ready: Vec<_> = locked(&delegate.due)
+        let ready: Vec<_> = locked(&delegate.queue)
             .extract_if(.., |_, due| *due <= Instant::now())
             .map(|(name, _)| name)
             .collect();
         for name in ready {
-            let remark = reconcile(delegate, &name).await.unwrap_or_else(|error| {
-                delegate.look_at(name.clone(), Instant::now() + RETRY);
+            let warning = reconcile(delegate, &name).await.unwrap_or_else(|error| {
+                delegate.enqueue(name.clone(), Instant::now() + RETRY);
                 Some(error.to_string())
             });
-            if let Some(remark) = remark
-                .as_ref()
-                .filter(|remark| said.get(&name) != Some(*remark))
-            {
-                tracing::warn!("Service {name}: {}", inert(remark));
+            let previous = logged.remove(&name);
+            if let Some(warning) = warning {
+                if previous.as_ref() != Some(&warning) {
+                    tracing::warn!("Service {name}: {}", inert(&warning));
+                }
+                logged.insert(name, warning);
             }
-            said.remove(&name);
-            said.extend(remark.map(|remark| (name, remark)));
         }
-        let next = locked(&delegate.due)
+        let next = locked(&delegate.queue)
             .values()
             .min()
             .map_or(Duration::MAX, |due| {
@@ -104,22 +107,10 @@ async fn work(delegate: &Delegate) {
     }
 }
 
-/// An API without a webhook stores a Service first and leaves these open.
-fn awaits_assignment(service: &Value) -> bool {
-    let spec = &service["spec"];
-    let automatic = spec["type"] == "NodePort"
-        || spec["type"] == "LoadBalancer" && spec["allocateLoadBalancerNodePorts"] != false;
-    let checks_health = spec["type"] == "LoadBalancer" && spec["externalTrafficPolicy"] == "Local";
-    automatic
-        && items(&spec["ports"])
-            .iter()
-            .any(|port| port["nodePort"].is_null())
-        || checks_health && spec["healthCheckNodePort"].is_null()
-}
-
-/// Whether a Service is from before the delegation. With no webhook to mark it, one that was
-/// replaced or that names its address comes without a mark too.
-async fn is_older(
+/// Whether a Service is from before the delegation. The missing annotation shows that only where a
+/// webhook adds it: elsewhere a new Service that names its address, or a replaced one,
+/// lacks it too.
+async fn predates_delegation(
     delegate: &Delegate,
     name: &Name,
     service: &Value,
@@ -133,92 +124,117 @@ async fn is_older(
         return Ok(true);
     }
     let has_it = counterpart.is_some_and(|own| own["spec"]["clusterIP"] == *address);
-    Ok(!has_it && !ranges::is_the_hosts(delegate, service).await?)
+    Ok(!has_it && !ranges::is_in_super_range(delegate, service).await?)
 }
 
-/// Returns what the operator should know.
+/// Returns a warning for the operator, if there is one.
 async fn reconcile(delegate: &Delegate, name: &Name) -> Result<Option<String>, Error> {
     let _lock = delegate.lock(name).await;
-    let (tenant, host) = (&delegate.config.tenant, &delegate.config.host);
-    let (stored, counterpart) = (
-        get::<Service>(tenant, name).await?.filter(needs_address),
-        delegate.counterpart(name).await?,
-    );
-    let (stored, remark) = match stored {
-        Some(service) if is_older(delegate, name, &service, counterpart.as_ref()).await? => {
-            let ports = node_ports(&service).cloned().collect();
-            locked(&delegate.older_ports).insert(name.clone(), ports);
-            let remark = format!(
-                "it had {} before the delegation and is left as it is; the super cluster does not \
-                 carry its traffic",
-                text(&service["spec"]["clusterIP"])
-            );
-            (
-                None,
-                Some(remark).filter(|_| name.to_string() != API_SERVICE),
-            )
-        }
-        other => {
-            locked(&delegate.older_ports).remove(name);
-            (other, None)
-        }
-    };
-    let agree = stored.as_ref().map(copied_spec) == counterpart.as_ref().map(copied_spec);
-    // The tenant may be about to store what the webhook admitted, in this run or the last.
-    let admitted = locked(&delegate.admitted)
-        .get(name)
-        .copied()
-        .or((stored.is_none() && counterpart.is_some()).then_some(delegate.started));
-    if let Some(until) = admitted
-        .map(|time| time + delegate.config.orphan_grace)
-        .filter(|until| !agree && *until > Instant::now())
+    let mut stored = get::<Service>(&delegate.config.tenant, name)
+        .await?
+        .filter(needs_address);
+    let existing = counterpart::get(delegate, name).await?;
+    let mut warning = None;
+    if let Some(service) = &stored
+        && predates_delegation(delegate, name, service, existing.as_ref()).await?
     {
-        delegate.look_at(name.clone(), until);
-        return Ok(remark);
+        warning = leave_undelegated(delegate, name, service);
+        stored = None;
+    } else {
+        locked(&delegate.undelegated_ports).remove(name);
+    }
+    if let Some(until) = grace_until(delegate, name, stored.as_ref(), existing.as_ref()) {
+        delegate.enqueue(name.clone(), until);
+        return Ok(warning);
     }
     locked(&delegate.admitted).remove(name);
 
-    let Some(mut service) = stored else {
-        slices::mirror(delegate, name, false).await?;
-        if let Some(counterpart) = counterpart {
-            delete::<Service>(host, &counterpart).await?;
+    let Some(service) = stored else {
+        slices::remove(delegate, name).await?;
+        if let Some(orphan) = existing {
+            delete::<Service>(&delegate.config.super_cluster, &orphan).await?;
         }
-        return Ok(remark);
+        return Ok(warning);
     };
-    let waits = service["spec"]["clusterIP"].is_null();
-    let is_open = waits || !is_delegated(&service);
+    sync_service(delegate, name, service, existing).await?;
+    Ok(slices::mirror(delegate, name).await?)
+}
+
+/// Keeps the node ports of a Service from before the delegation from being assigned again.
+fn leave_undelegated(delegate: &Delegate, name: &Name, service: &Value) -> Option<String> {
+    let ports = node_ports(service).cloned().collect();
+    locked(&delegate.undelegated_ports).insert(name.clone(), ports);
+    if name.to_string() == API_SERVICE {
+        return None;
+    }
+    Some(format!(
+        "it had {} before the delegation and is left as it is; the super cluster does not carry \
+         its traffic",
+        text(&service["spec"]["clusterIP"])
+    ))
+}
+
+/// Until when a counterpart may differ from the stored Service, because the tenant may be about to
+/// store what the webhook admitted.
+fn grace_until(
+    delegate: &Delegate,
+    name: &Name,
+    stored: Option<&Value>,
+    existing: Option<&Value>,
+) -> Option<Instant> {
+    if stored.map(copied_spec) == existing.map(copied_spec) {
+        return None;
+    }
+    let admitted = match locked(&delegate.admitted).get(name) {
+        Some(admitted) => *admitted,
+        // The previous run may have admitted it just before it ended.
+        None if stored.is_none() => delegate.started,
+        None => return None,
+    };
+    let until = admitted + delegate.config.orphan_grace;
+    (until > Instant::now()).then_some(until)
+}
+
+/// Writes the Service to its counterpart, and what the super cluster assigned back to the Service.
+async fn sync_service(
+    delegate: &Delegate,
+    name: &Name,
+    mut service: Value,
+    existing: Option<Value>,
+) -> Result<(), Error> {
+    let tenant = &delegate.config.tenant;
+    let in_sync = existing.as_ref().map(copied_spec) == Some(copied_spec(&service));
+    let unassigned = service["spec"]["clusterIP"].is_null() || !is_delegated(&service);
     let asked = service["spec"].clone();
-    if is_open || items(&asked["ipFamilies"]).len() > items(&asked["clusterIPs"]).len() {
+    if unassigned || items(&asked["ipFamilies"]).len() > items(&asked["clusterIPs"]).len() {
         ranges::narrow_families(delegate, &mut service).await?;
     }
-    let counterpart = match counterpart {
-        _ if is_open => delegate.assign(name, &service, false).await?,
-        Some(counterpart) if agree && !awaits_assignment(&service) => counterpart,
-        // A counterpart of an earlier Service of this name.
+    let counterpart = match existing {
+        _ if unassigned => counterpart::assign(delegate, name, &service, false).await?,
+        Some(existing) if in_sync && !awaits_node_ports(&service) => existing,
+        // This is the counterpart of an earlier Service of the same name.
         Some(other) if other["spec"]["clusterIP"] != service["spec"]["clusterIP"] => {
-            delete::<Service>(host, &other).await?;
-            delegate.write(name, &service, None).await?
+            delete::<Service>(&delegate.config.super_cluster, &other).await?;
+            counterpart::write(delegate, name, &service, None).await?
         }
         Some(existing) => {
-            // Whether or not the host takes the change, the address must follow its endpoints.
-            slices::mirror(delegate, name, true).await?;
-            delegate.write(name, &service, Some(existing)).await?
+            // The endpoints go first, so that they follow even if the update is refused.
+            slices::mirror(delegate, name).await?;
+            counterpart::write(delegate, name, &service, Some(existing)).await?
         }
-        None => delegate.write(name, &service, None).await?,
+        None => counterpart::write(delegate, name, &service, None).await?,
     };
-    if is_open || service["spec"] != asked || awaits_assignment(&service) {
+    if unassigned || service["spec"] != asked || awaits_node_ports(&service) {
         take_assigned(&mut service, &counterpart);
-        delegate.mark(name, &mut service);
+        counterpart::mark(delegate, name, &mut service);
         service = tenant.replace(&Service::path(name), &service).await?;
     }
-    let balancer = &counterpart["status"]["loadBalancer"];
-    if service["spec"]["type"] == "LoadBalancer" && service["status"]["loadBalancer"] != *balancer {
+    let status = &counterpart["status"]["loadBalancer"];
+    if service["spec"]["type"] == "LoadBalancer" && service["status"]["loadBalancer"] != *status {
+        let patch = json!({"status": {"loadBalancer": {"ingress": status["ingress"]}}});
         tenant
-            .merge(
-                &format!("{}/status", Service::path(name)),
-                &json!({"status": {"loadBalancer": {"ingress": balancer["ingress"]}}}),
-            )
+            .merge(&format!("{}/status", Service::path(name)), &patch)
             .await?;
     }
-    Ok(slices::mirror(delegate, name, true).await?)
+    Ok(())
 }

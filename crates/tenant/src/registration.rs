@@ -6,21 +6,24 @@ use std::time::{Duration, Instant};
 
 use base64::Engine;
 use base64::engine::general_purpose::{STANDARD, URL_SAFE_NO_PAD};
-use http::Method;
-use marline_apiserver::tls::Authority;
+use http::{Method, StatusCode};
 use marline_client::kinds::Service;
 use marline_client::{ApiError, Kind};
+use marline_tls::Authority;
 use ring::rand::{SecureRandom, SystemRandom};
 use serde_json::{Value, json};
 use tokio::net::TcpListener;
 
-use crate::{Delegate, Error, webhook};
+use crate::delegate::Delegate;
+use crate::error::Error;
+use crate::webhook;
 
 const GROUP: &str = "/apis/admissionregistration.k8s.io/v1";
 const NAME: &str = "marline-tenant";
+/// How long the tenant's API server gets to start calling a webhook that was just registered.
 const EFFECT_TIME: Duration = Duration::from_secs(30);
 
-async fn try_a_service(delegate: &Delegate) -> Result<Value, ApiError> {
+async fn dry_run_service(delegate: &Delegate) -> Result<Value, ApiError> {
     let service = json!({
         "apiVersion": "v1",
         "kind": "Service",
@@ -56,23 +59,10 @@ async fn register(delegate: &Delegate, configuration: &Value) -> Result<Value, A
 
 /// Returns the webhook's configuration, or nothing for an API that leaves assignment to us.
 pub async fn start(delegate: &Arc<Delegate>) -> Result<Option<Value>, Error> {
+    if !needs_webhook(delegate).await? {
+        return Ok(None);
+    }
     let config = &delegate.config;
-    match config.tenant.fetch(GROUP).await {
-        Err(error)
-            if error.code() == Some(404)
-                && try_a_service(delegate).await?["spec"]["clusterIP"].is_null() =>
-        {
-            return Ok(None);
-        }
-        Err(error) if error.code() == Some(404) => {
-            return Err(Error::Other(
-                "the tenant assigns its own addresses; start it with `marline up \
-                 --cluster-ip-assignment external`"
-                    .to_owned(),
-            ));
-        }
-        other => other?,
-    };
     let listen = config.listen.ok_or_else(|| {
         Error::Other("this tenant needs a webhook; say where with --listen".to_owned())
     })?;
@@ -80,16 +70,7 @@ pub async fn start(delegate: &Arc<Delegate>) -> Result<Option<Value>, Error> {
         .webhook_url
         .clone()
         .unwrap_or(format!("https://{listen}"));
-    let url = base
-        .parse::<http::Uri>()
-        .ok()
-        .filter(|url| url.scheme_str() == Some("https"));
-    let host = url
-        .as_ref()
-        .and_then(|url| url.host())
-        .map(|host| host.trim_matches(['[', ']']))
-        .filter(|host| !matches!(*host, "0.0.0.0" | "::"));
-    let host = host.ok_or_else(|| {
+    let host = reachable_host(&base).ok_or_else(|| {
         Error::Other(format!(
             "the tenant's API server cannot call {base}; give an https:// address with \
              --webhook-url"
@@ -101,45 +82,90 @@ pub async fn start(delegate: &Arc<Delegate>) -> Result<Option<Value>, Error> {
     SystemRandom::new()
         .fill(&mut secret)
         .map_err(|_| Error::Other("the system gives no random numbers".to_owned()))?;
-    let (secret, authority) = (URL_SAFE_NO_PAD.encode(secret), Authority::generate()?);
+    let secret = URL_SAFE_NO_PAD.encode(secret);
+    let authority = Authority::generate()?;
     let socket = TcpListener::bind(listen)
         .await
         .map_err(|error| Error::Other(format!("cannot listen on {listen}: {error}")))?;
-    let (served, path) = (delegate.clone(), Arc::<str>::from(secret.as_str()));
-    tokio::spawn(marline_apiserver::listener::serve(
+    let handler = webhook::handler(delegate.clone(), &secret);
+    tokio::spawn(marline_tls::serve(
         socket,
-        authority.acceptor(vec![host.to_owned()])?,
-        move |request| webhook::answer(served.clone(), path.clone(), request),
+        authority.acceptor(vec![host])?,
+        handler,
     ));
 
-    let configuration = json!({
-        "apiVersion": "admissionregistration.k8s.io/v1", "kind": "MutatingWebhookConfiguration", "metadata": {"name": NAME},
-        "webhooks": [{
-            "name": "services.tenant.marline.dev", "admissionReviewVersions": ["v1"],
-            "clientConfig": {"url": format!("{}/{secret}", base.trim_end_matches('/')), "caBundle": STANDARD.encode(&authority.certificate)},
-            "rules": [{"apiGroups": [""], "apiVersions": ["v1"], "resources": ["services"], "operations": ["CREATE", "UPDATE"]}],
-            "failurePolicy": "Fail", "sideEffects": "NoneOnDryRun", "timeoutSeconds": 15,
-            // The API server writes this Service as it starts, when no webhook may be reachable.
-            "matchConditions": [{"name": "not-the-api", "expression": "!(request.namespace == 'default' && has(object.metadata.name) && object.metadata.name == 'kubernetes')"}],
-        }],
-    });
+    let url = format!("{}/{secret}", base.trim_end_matches('/'));
+    let configuration = configuration(&url, &authority);
     register(delegate, &configuration).await?;
+    await_first_call(delegate).await.map_err(|cause| {
+        let cause = cause.replace(&secret, "...");
+        Error::Other(format!(
+            "the tenant's API server does not call the webhook at {base}: {cause}"
+        ))
+    })?;
+    Ok(Some(configuration))
+}
+
+/// The embedded API has no webhooks, and must have been started to leave addresses unassigned.
+async fn needs_webhook(delegate: &Delegate) -> Result<bool, Error> {
+    match delegate.config.tenant.fetch(GROUP).await {
+        Ok(_) => Ok(true),
+        Err(error) if error.code() != Some(StatusCode::NOT_FOUND.as_u16()) => Err(error.into()),
+        Err(_) if dry_run_service(delegate).await?["spec"]["clusterIP"].is_null() => Ok(false),
+        Err(_) => Err(Error::Other(
+            "the tenant assigns its own addresses; start it with `marline up \
+             --cluster-ip-assignment external`"
+                .to_owned(),
+        )),
+    }
+}
+
+fn reachable_host(url: &str) -> Option<String> {
+    let url = url.parse::<http::Uri>().ok()?;
+    let host = url.host()?.trim_matches(['[', ']']);
+    let is_reachable = url.scheme_str() == Some("https") && !matches!(host, "0.0.0.0" | "::");
+    is_reachable.then(|| host.to_owned())
+}
+
+fn configuration(url: &str, authority: &Authority) -> Value {
+    // The API server writes its own Service as it starts, when no webhook may be reachable.
+    let is_not_the_api = "!(request.namespace == 'default' && has(object.metadata.name) && \
+                          object.metadata.name == 'kubernetes')";
+    json!({
+        "apiVersion": "admissionregistration.k8s.io/v1",
+        "kind": "MutatingWebhookConfiguration",
+        "metadata": {"name": NAME},
+        "webhooks": [{
+            "name": "services.tenant.marline.dev",
+            "admissionReviewVersions": ["v1"],
+            "clientConfig": {"url": url, "caBundle": STANDARD.encode(&authority.certificate)},
+            "rules": [{
+                "apiGroups": [""],
+                "apiVersions": ["v1"],
+                "resources": ["services"],
+                "operations": ["CREATE", "UPDATE"],
+            }],
+            "failurePolicy": "Fail",
+            "sideEffects": "NoneOnDryRun",
+            "timeoutSeconds": 15,
+            "matchConditions": [{"name": "not-the-api", "expression": is_not_the_api}],
+        }],
+    })
+}
+
+/// Fails with the likely reason why no call came.
+async fn await_first_call(delegate: &Delegate) -> Result<(), String> {
     let started = Instant::now();
     loop {
-        let tried = try_a_service(delegate).await;
+        let tried = dry_run_service(delegate).await;
         if delegate.webhook_called.load(Ordering::Relaxed) {
-            return Ok(Some(configuration));
+            return Ok(());
         }
         if started.elapsed() > EFFECT_TIME {
-            let cause = tried
-                .map_or_else(
-                    |error| error.to_string(),
-                    |_| "its MutatingAdmissionWebhook plugin may be off".to_owned(),
-                )
-                .replace(&secret, "...");
-            return Err(Error::Other(format!(
-                "the tenant's API server does not call the webhook at {base}: {cause}"
-            )));
+            return Err(match tried {
+                Ok(_) => "its MutatingAdmissionWebhook plugin may be off".to_owned(),
+                Err(error) => error.to_string(),
+            });
         }
         tokio::time::sleep(Duration::from_millis(100)).await;
     }

@@ -61,7 +61,10 @@ impl Authority {
     /// `names` are the host names and addresses by which clients reach the server.
     pub fn acceptor(&self, names: Vec<String>) -> Result<tokio_rustls::TlsAcceptor, TlsError> {
         let now = Timestamp::now();
-        let current = Mutex::new((now, self.issue(&names, now)?));
+        let current = Mutex::new(Issued {
+            at: now,
+            key: self.issue(&names, now)?,
+        });
         let mut config = rustls::ServerConfig::builder_with_provider(provider())
             .with_safe_default_protocol_versions()?
             .with_no_client_auth()
@@ -104,20 +107,25 @@ impl Authority {
 struct Renewing {
     authority: Authority,
     names: Vec<String>,
-    current: Mutex<(Timestamp, Arc<CertifiedKey>)>,
+    current: Mutex<Issued>,
+}
+
+struct Issued {
+    at: Timestamp,
+    key: Arc<CertifiedKey>,
 }
 
 impl Renewing {
     fn at(&self, now: Timestamp) -> Arc<CertifiedKey> {
         let mut current = self.current.lock().unwrap_or_else(PoisonError::into_inner);
-        // The clock may also have been set back.
-        if !(-DAY..RENEW_AFTER).contains(&now.duration_since(current.0)) {
+        // After the clock was set back by more than a day, the certificate is not valid yet.
+        if !(-DAY..RENEW_AFTER).contains(&now.duration_since(current.at)) {
             match self.authority.issue(&self.names, now) {
-                Ok(renewed) => *current = (now, renewed),
+                Ok(key) => *current = Issued { at: now, key },
                 Err(error) => tracing::error!("{error}"),
             }
         }
-        current.1.clone()
+        current.key.clone()
     }
 }
 
@@ -166,7 +174,10 @@ mod tests {
         let server = Renewing {
             authority,
             names,
-            current: Mutex::new((start, first.clone())),
+            current: Mutex::new(Issued {
+                at: start,
+                key: first.clone(),
+            }),
         };
         let later = start + DAY * 1000;
         assert!(is_valid(&first, start) && !is_valid(&first, later));

@@ -6,8 +6,6 @@ use serde::de::{Deserialize, Deserializer, MapAccess, SeqAccess, Visitor};
 use serde_json::Value;
 use serde_saphyr::Spanned;
 
-use super::{MAX_BYTES, MAX_DEPTH};
-
 #[derive(Debug, thiserror::Error)]
 #[error("line {line}: {cause}")]
 pub struct YamlError {
@@ -46,15 +44,38 @@ const MAX_ALIASES: usize = 10_000;
 /// What aliases may expand to. A few hundred bytes of nested aliases would otherwise fill memory.
 const MAX_REPLAYED: usize = 100_000;
 
-/// Parses every document that is not empty. `max_values` bounds them all together.
-pub fn parse(text: &str, max_values: usize) -> Result<Vec<(Value, Lines)>, YamlError> {
+/// Bounds on all documents of a text together.
+#[derive(Clone, Copy)]
+pub struct Limits {
+    pub depth: usize,
+    pub values: usize,
+    /// How much text aliases may add.
+    pub alias_bytes: usize,
+}
+
+impl Limits {
+    /// For a file that the user names, which may hold many objects.
+    pub const FILE: Limits = Limits {
+        depth: 64,
+        values: 1_000_000,
+        alias_bytes: 3 << 20,
+    };
+}
+
+pub struct Document {
+    pub value: Value,
+    pub lines: Lines,
+}
+
+/// Parses every document that is not empty.
+pub fn parse(text: &str, limits: Limits) -> Result<Vec<Document>, YamlError> {
     let mut budget = serde_saphyr::Budget::default();
-    budget.max_depth = MAX_DEPTH;
+    budget.max_depth = limits.depth;
     budget.max_aliases = MAX_ALIASES;
-    budget.max_documents = max_values;
-    budget.max_nodes = 2 * max_values;
-    budget.max_events = 4 * max_values;
-    budget.max_total_scalar_bytes = text.len() + MAX_BYTES;
+    budget.max_documents = limits.values;
+    budget.max_nodes = 2 * limits.values;
+    budget.max_events = 4 * limits.values;
+    budget.max_total_scalar_bytes = text.len() + limits.alias_bytes;
     budget.enforce_alias_anchor_ratio = false;
     let mut options = serde_saphyr::Options::default();
     options.budget = Some(budget);
@@ -65,7 +86,7 @@ pub fn parse(text: &str, max_values: usize) -> Result<Vec<(Value, Lines)>, YamlE
         Ok(documents) => Ok(documents
             .into_iter()
             .map(located)
-            .filter(|(value, _)| !value.is_null())
+            .filter(|document| !document.value.is_null())
             .collect()),
         Err(error) => Err(YamlError {
             line: error.location().map_or(1, |location| location.line()),
@@ -74,21 +95,27 @@ pub fn parse(text: &str, max_values: usize) -> Result<Vec<(Value, Lines)>, YamlE
     }
 }
 
-struct Node(Value, Vec<(String, Lines)>);
+struct Node {
+    value: Value,
+    parts: Vec<(String, Lines)>,
+}
 
-fn located(node: Spanned<Node>) -> (Value, Lines) {
-    let Node(value, parts) = node.value;
-    (
-        value,
-        Lines {
-            line: node.referenced.line(),
-            parts,
-        },
-    )
+fn located(node: Spanned<Node>) -> Document {
+    let lines = Lines {
+        line: node.referenced.line(),
+        parts: node.value.parts,
+    };
+    Document {
+        value: node.value.value,
+        lines,
+    }
 }
 
 fn scalar<E>(value: impl Into<Value>) -> Result<Node, E> {
-    Ok(Node(value.into(), Vec::new()))
+    Ok(Node {
+        value: value.into(),
+        parts: Vec::new(),
+    })
 }
 
 impl<'de> Deserialize<'de> for Node {
@@ -143,25 +170,31 @@ impl<'de> Visitor<'de> for NodeVisitor {
     fn visit_seq<A: SeqAccess<'de>>(self, mut access: A) -> Result<Node, A::Error> {
         let (mut items, mut parts) = (Vec::new(), Vec::new());
         while let Some(item) = access.next_element()? {
-            let (value, lines) = located(item);
+            let Document { value, lines } = located(item);
             parts.push((format!("[{}]", items.len()), lines));
             items.push(value);
         }
-        Ok(Node(items.into(), parts))
+        Ok(Node {
+            value: items.into(),
+            parts,
+        })
     }
 
     fn visit_map<A: MapAccess<'de>>(self, mut access: A) -> Result<Node, A::Error> {
         let (mut map, mut parts) = (serde_json::Map::new(), Vec::new());
-        while let Some((key, Node(value, inner))) = access.next_entry::<Spanned<String>, Node>()? {
+        while let Some((key, node)) = access.next_entry::<Spanned<String>, Node>()? {
             parts.push((
                 key.value.clone(),
                 Lines {
                     line: key.referenced.line(),
-                    parts: inner,
+                    parts: node.parts,
                 },
             ));
-            map.insert(key.value, value);
+            map.insert(key.value, node.value);
         }
-        Ok(Node(map.into(), parts))
+        Ok(Node {
+            value: map.into(),
+            parts,
+        })
     }
 }

@@ -2,7 +2,6 @@
 
 pub mod json;
 pub mod protobuf;
-pub mod yaml;
 
 use serde_json::Value;
 
@@ -12,6 +11,11 @@ pub const MAX_BYTES: usize = 3 << 20;
 pub const MAX_DEPTH: usize = 64;
 /// A parsed value takes up to a hundred times the room of its text, so size alone is no bound.
 pub const MAX_VALUES: usize = 100_000;
+pub const YAML_LIMITS: marline_yaml::Limits = marline_yaml::Limits {
+    depth: MAX_DEPTH,
+    values: MAX_VALUES,
+    alias_bytes: MAX_BYTES,
+};
 
 /// How much room a value takes.
 #[derive(Clone, Copy, Default)]

@@ -13,12 +13,12 @@ use bytes::Bytes;
 use http::{HeaderValue, Method, Request, Response, StatusCode, header};
 use http_body_util::{BodyExt, Full};
 use hyper::body::Incoming;
+use marline_tls::Body;
 use request::Call;
 use serde_json::Value;
 use tokio::sync::Semaphore;
 
 use crate::credentials::Credentials;
-use crate::listener::Body;
 use crate::registry::Settings;
 use crate::status::Refusal;
 use crate::store::{Store, to_json};

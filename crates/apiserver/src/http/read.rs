@@ -3,10 +3,10 @@
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use http::{Response, StatusCode};
+use marline_tls::Body;
 use serde_json::json;
 
 use super::{Api, Call, json, respond, streamed, table, whole};
-use crate::listener::Body;
 use crate::status::{Cause, Refusal};
 
 /// A list goes out in pieces, so that it never exists whole a second time.

@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 
 use http::{StatusCode, header};
+use percent_encoding::percent_decode_str;
 
 use crate::kind::{Kind, UNSERVED, not_served};
 use crate::registry::Part;
@@ -164,16 +165,5 @@ impl Call {
 }
 
 fn unescape(text: &str) -> String {
-    let mut pieces = text.split('%');
-    let mut bytes = pieces.next().unwrap_or_default().as_bytes().to_vec();
-    for piece in pieces {
-        match piece
-            .split_at_checked(2)
-            .and_then(|(hex, rest)| Some((u8::from_str_radix(hex, 16).ok()?, rest)))
-        {
-            Some((byte, rest)) => bytes.extend([byte].iter().chain(rest.as_bytes())),
-            None => bytes.extend(b"%".iter().chain(piece.as_bytes())),
-        }
-    }
-    String::from_utf8_lossy(&bytes).into_owned()
+    percent_decode_str(text).decode_utf8_lossy().into_owned()
 }

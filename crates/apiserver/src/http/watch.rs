@@ -5,12 +5,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use http::Response;
+use marline_tls::Body;
 use serde_json::{Value, json};
 use tokio::sync::{OwnedSemaphorePermit, watch};
 use tokio::time::{Instant, sleep_until};
 
 use super::{Api, Call, KEPT_WATCHES, MAX_WATCHES, streamed, table};
-use crate::listener::Body;
 use crate::selector::Selection;
 use crate::status::Refusal;
 use crate::store::{Change, Object, to_json};

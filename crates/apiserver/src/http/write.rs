@@ -5,12 +5,12 @@ use std::time::Duration;
 use http::{HeaderValue, Method, Response, StatusCode, header};
 use http_body_util::{BodyExt, LengthLimitError, Limited};
 use hyper::body::{Body as _, Incoming};
+use marline_tls::Body;
 use serde_json::{Value, json};
 
 use super::{Api, Call, json};
-use crate::format::{self, Extent, MAX_BYTES, MAX_VALUES};
+use crate::format::{self, Extent, MAX_BYTES};
 use crate::kind::Kind;
-use crate::listener::Body;
 use crate::registry::{Deletion, Part, Registry};
 use crate::schema::{Message, Zeroed, conform, definitions};
 use crate::status::Refusal;
@@ -128,11 +128,11 @@ fn decode(
         "application/yaml" => {
             let text = str::from_utf8(bytes).map_err(Refusal::bad_request)?;
             let mut documents =
-                format::yaml::parse(text, MAX_VALUES).map_err(Refusal::bad_request)?;
+                marline_yaml::parse(text, format::YAML_LIMITS).map_err(Refusal::bad_request)?;
             let only = documents.pop().filter(|_| documents.is_empty());
             Ok((
                 only.ok_or_else(|| Refusal::bad_request("the body must hold one YAML document"))?
-                    .0,
+                    .value,
                 Vec::new(),
             ))
         }

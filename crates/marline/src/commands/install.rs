@@ -238,7 +238,7 @@ pub fn run(args: Args, matches: &ArgMatches) -> anyhow::Result<ExitCode> {
     for object in objects {
         say(format_args!(
             "---\n{}",
-            serde_saphyr::to_string(&object)?.trim_end()
+            marline_yaml::to_string(&object)?.trim_end()
         ));
     }
     Ok(ExitCode::SUCCESS)

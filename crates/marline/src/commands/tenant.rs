@@ -64,7 +64,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         let config = marline_tenant::Config {
             name: args.name,
             tenant: client(args.tenant_kubeconfig).await?,
-            host: client(args.super_kubeconfig).await?,
+            super_cluster: client(args.super_kubeconfig).await?,
             listen: args.listen,
             webhook_url: args.webhook_url,
             endpoint_ranges: args.endpoint_cidr,

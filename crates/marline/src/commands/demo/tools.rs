@@ -128,7 +128,9 @@ async fn apply(cluster: Cluster) -> anyhow::Result<()> {
         "this stand-in works only inside a lab; use kubectl"
     );
     let client = cluster.client(DEFAULT_STATE_DIR.as_ref()).await?;
-    for object in serde_saphyr::from_multiple::<Value>(&io::read_to_string(io::stdin())?)? {
+    let text = io::read_to_string(io::stdin())?;
+    for document in marline_yaml::parse(&text, marline_yaml::Limits::FILE)? {
+        let object = document.value;
         let name = object["metadata"]["name"]
             .as_str()
             .context("an object has no name")?;

@@ -291,10 +291,13 @@ impl Settings {
 
     pub fn read_file(&mut self, path: &Path) -> anyhow::Result<()> {
         let text = std::fs::read_to_string(path)?;
-        let documents: Vec<Value> =
-            serde_saphyr::from_multiple(text.trim_start_matches('\u{feff}'))?;
+        let documents = marline_yaml::parse(
+            text.trim_start_matches('\u{feff}'),
+            marline_yaml::Limits::FILE,
+        )?;
         let file = documents
             .iter()
+            .map(|document| &document.value)
             .find(|document| document["kind"] == "KubeProxyConfiguration")
             .context("it holds no KubeProxyConfiguration")?;
         ensure!(
