@@ -29,7 +29,7 @@ fn packets(agent: &Agent, state: &State) -> Vec<Packet> {
             .own
             .dns
             .filter(|server| server.is_ipv4() == pod.is_ipv4());
-        packets.extend(server.map(|server| Packet::question(POD_LINK_PREFIX, pod, server)));
+        packets.extend(server.map(|server| Packet::dns_query(POD_LINK_PREFIX, pod, server)));
     }
     packets
 }

@@ -13,7 +13,6 @@ pub mod requirements;
 pub mod reset;
 mod routes;
 mod services;
-pub mod sockets;
 mod sweeper;
 mod table;
 mod watch;

@@ -6,6 +6,14 @@ use serde::{Deserialize, Serialize};
 
 use marline_model::net::Protocol;
 
+/// The only bit of `ct status` that is known here.
+pub const IPS_DST_NAT: u32 = 1 << 5;
+/// The kernel's `NF_CT_STATE_BIT(IP_CT_NEW)`.
+const NF_CT_STATE_NEW_BIT: u32 = 1 << 3;
+const NF_CT_STATE_UNTRACKED_BIT: u32 = 1 << 6;
+const IFNAMSIZ: usize = 16;
+
+/// What a rule can test.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Part {
     InputLink,
@@ -14,14 +22,14 @@ pub enum Part {
     Destination,
     Protocol,
     Port,
-    /// Two words in the host's byte order: the connection's state, then its status.
+    /// Two words in the host's byte order: `ct state`, then `ct status`.
     Connection,
 }
 
 /// `None` is what is not known.
 #[derive(Clone, Debug)]
 pub struct Packet {
-    /// Otherwise it is for the node itself.
+    /// Whether it passes the forward hook rather than input.
     pub forwarded: bool,
     pub input_link: Option<String>,
     pub output_link: Option<String>,
@@ -29,16 +37,15 @@ pub struct Packet {
     pub destination: IpAddr,
     pub protocol: Protocol,
     pub port: u16,
-    pub translated: bool,
+    /// Whether this node has changed its destination.
+    pub dnat: bool,
+    /// Whether conntrack sees it.
     pub tracked: bool,
 }
 
 impl Packet {
-    /// The only bit of a connection's status that is known here.
-    pub const TRANSLATED: u32 = 0x20;
-
     /// A pod's query to the DNS server on its own node.
-    pub fn question(pod_link: &str, pod: IpAddr, server: IpAddr) -> Packet {
+    pub fn dns_query(pod_link: &str, pod: IpAddr, server: IpAddr) -> Packet {
         Packet {
             forwarded: false,
             input_link: Some(pod_link.to_owned()),
@@ -47,7 +54,7 @@ impl Packet {
             destination: server,
             protocol: Protocol::Udp,
             port: 53,
-            translated: false,
+            dnat: false,
             tracked: false,
         }
     }
@@ -59,29 +66,27 @@ impl Packet {
             IpAddr::V4(_) => Ipv4Addr::new(198, 51, 100, 77).into(),
             IpAddr::V6(_) => Ipv6Addr::new(0x2001, 0xdb8, 0x77, 0, 0, 0, 0, 1).into(),
         };
-        let packet = |links: [&str; 2], source, destination, translated| Packet {
+        let packet = |input: &str, output: &str, source, destination, dnat| Packet {
             forwarded: true,
-            input_link: Some(links[0].to_owned()),
-            output_link: Some(links[1].to_owned()),
+            input_link: Some(input.to_owned()),
+            output_link: Some(output.to_owned()),
             source: Some(source),
             destination,
             protocol: Protocol::Tcp,
             port: 443,
-            translated,
+            dnat,
             tracked: true,
         };
-        let mut all = vec![packet([uplink, uplink], stranger, pod, true)];
+        let mut all = vec![packet(uplink, uplink, stranger, pod, true)];
         if let Some(own) = pod_link {
-            all.push(packet([own, uplink], pod, stranger, false));
-            all.push(packet([uplink, own], pod, pod, false));
+            all.push(packet(own, uplink, pod, stranger, false));
+            all.push(packet(uplink, own, pod, pod, false));
         }
         all
     }
 
     pub(super) fn bytes(&self, part: Part) -> Option<Vec<u8>> {
-        const NEW: u32 = 8;
-        const UNTRACKED: u32 = 64;
-        let link = |name: &str| name.bytes().chain([0; 16]).take(16).collect();
+        let link = |name: &str| name.bytes().chain([0; IFNAMSIZ]).take(IFNAMSIZ).collect();
         let octets = |address| match address {
             IpAddr::V4(address) => address.octets().to_vec(),
             IpAddr::V6(address) => address.octets().to_vec(),
@@ -95,8 +100,12 @@ impl Packet {
             Part::Protocol => vec![self.protocol.number()],
             Part::Port => self.port.to_be_bytes().to_vec(),
             Part::Connection => {
-                let state = if self.tracked { NEW } else { UNTRACKED };
-                let status = u32::from(self.translated) * Self::TRANSLATED;
+                let state = if self.tracked {
+                    NF_CT_STATE_NEW_BIT
+                } else {
+                    NF_CT_STATE_UNTRACKED_BIT
+                };
+                let status = if self.dnat { IPS_DST_NAT } else { 0 };
                 [state.to_ne_bytes(), status.to_ne_bytes()].concat()
             }
         })

@@ -1,14 +1,14 @@
 //! Reads other software's input and forward filters.
 
-use crate::{Action, BaseChain, Firewall, Packet, Part, Rule, Test};
-use marline_model::net::IpFamily;
+use marline_model::net::{IpFamily, TABLES};
 use marline_netlink::nftables::{
     ChainInfo, Condition, Field, HookPoint, Nftables, Operand, RuleInfo, SetInfo, TableId, Value,
     Values, Verdict,
 };
 use marline_netlink::{Error, Family};
 
-use marline_model::net::TABLES;
+use crate::packet::{IPS_DST_NAT, Part};
+use crate::ruleset::{Action, BaseChain, Firewall, Rule, Test};
 
 const FAMILIES: [(IpFamily, Family); 2] = [(IpFamily::V4, Family::V4), (IpFamily::V6, Family::V6)];
 
@@ -18,12 +18,12 @@ pub fn read(kernel: &mut Nftables) -> Result<Vec<Firewall>, Error> {
     let is_foreign =
         |table: &TableId| !TABLES.contains(&table.name.as_str()) && table.name != "kube-proxy";
     for table in kernel.tables()?.into_iter().filter(is_foreign) {
-        let gates: Vec<_> = kernel
+        let base_chains: Vec<_> = kernel
             .chains(&table)?
             .into_iter()
-            .filter_map(gate)
+            .filter_map(base_chain)
             .collect();
-        if gates.is_empty() {
+        if base_chains.is_empty() {
             continue;
         }
         let (rules, sets) = (kernel.rules(&table)?, kernel.sets(&table)?);
@@ -31,7 +31,7 @@ pub fn read(kernel: &mut Nftables) -> Result<Vec<Firewall>, Error> {
             .into_iter()
             .filter(|(_, family)| table.covers(*family))
         {
-            let mut reading = Reading {
+            let mut reader = TableReader {
                 kernel,
                 table: &table,
                 family: kernel_family,
@@ -40,14 +40,14 @@ pub fn read(kernel: &mut Nftables) -> Result<Vec<Firewall>, Error> {
             let mut firewall = Firewall {
                 table: table.to_string(),
                 family,
-                gates: gates.clone(),
+                base_chains: base_chains.clone(),
                 chains: Default::default(),
             };
             for info in &rules {
                 let chain = firewall.chains.entry(info.chain.clone()).or_default();
-                chain.extend(reading.rules(info)?);
+                chain.extend(reader.rules(info)?);
             }
-            // A chain with no rules is known too.
+            // An empty chain returns, whereas a missing one could do anything.
             for chain in kernel.chains(&table)? {
                 firewall.chains.entry(chain.name).or_default();
             }
@@ -57,7 +57,7 @@ pub fn read(kernel: &mut Nftables) -> Result<Vec<Firewall>, Error> {
     Ok(found)
 }
 
-fn gate(chain: ChainInfo) -> Option<BaseChain> {
+fn base_chain(chain: ChainInfo) -> Option<BaseChain> {
     let point = chain.hook.filter(|hook| !hook.nat)?.point;
     matches!(point, HookPoint::Input | HookPoint::Forward).then_some(BaseChain {
         chain: chain.name,
@@ -78,15 +78,15 @@ fn action(verdict: &Verdict) -> Action {
 
 type Ranges = Vec<(Vec<u8>, Vec<u8>)>;
 
-struct Reading<'a> {
+struct TableReader<'a> {
     kernel: &'a mut Nftables,
     table: &'a TableId,
     family: Family,
     sets: &'a [SetInfo],
 }
 
-impl Reading<'_> {
-    /// None for a rule that decides nothing, and one for each element of a verdict map.
+impl TableReader<'_> {
+    /// A rule that decides nothing gives none. A verdict map gives one for each element.
     fn rules(&mut self, info: &RuleInfo) -> Result<Vec<Rule>, Error> {
         let mut tests = Vec::new();
         for condition in &info.conditions {
@@ -150,10 +150,12 @@ impl Reading<'_> {
         let part = match condition.operand.field(self.family) {
             None if condition.operand == Operand::StateAndStatus => Part::Connection,
             Some(Field::CtState) => Part::Connection,
-            Some(Field::CtStatus) if mask == Packet::TRANSLATED.to_ne_bytes() => {
+            Some(Field::CtStatus) if mask == IPS_DST_NAT.to_ne_bytes() => {
                 let all = ranges.iter_mut().flat_map(|(first, last)| [first, last]);
-                all.chain([&mut mask])
-                    .for_each(|bytes| drop(bytes.splice(..0, [0; 4])));
+                // The status is the part's second word, so the state before it is masked out.
+                for bytes in all.chain([&mut mask]) {
+                    bytes.splice(..0, [0; 4]);
+                }
                 Part::Connection
             }
             Some(Field::InputLink) => Part::InputLink,

@@ -4,7 +4,6 @@ mod commands;
 mod options;
 mod output;
 mod process;
-mod survey;
 
 use std::ffi::OsString;
 use std::path::Path;

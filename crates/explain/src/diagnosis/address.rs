@@ -3,6 +3,7 @@
 use std::net::IpAddr;
 
 use super::{Client, Explanation, Snapshot};
+use crate::evidence::IpamProvider;
 use marline_model::finding::{Code, Finding};
 use marline_model::node::host::is_cluster_link;
 use marline_model::objects::{Name, Service};
@@ -11,8 +12,8 @@ use marline_model::text::join;
 const SHOWN_ENDPOINTS: usize = 10;
 
 impl Explanation {
-    fn assigned(&mut self, by: &str, detail: &str) {
-        self.assigned_by = Some(by.to_owned());
+    fn assigned(&mut self, by: impl std::fmt::Display, detail: &str) {
+        self.assigned_by = Some(by.to_string());
         self.fact("assigned", format!("by {by}{detail}"));
     }
 
@@ -30,7 +31,7 @@ impl Snapshot {
         if let Some((_, pod)) = self.pod_with(address).filter(|_| client.is_some()) {
             return self.trace_to_pod(pod, &address, None, client);
         }
-        let service = self.service_at(address);
+        let service = self.services_at(address).next();
         let mut out = match service {
             Some((name, service)) => self.of_service(address, name, service),
             None => self
@@ -191,14 +192,14 @@ impl Snapshot {
     }
 
     /// Returns who hands out the addresses there, if it is a pod range.
-    fn note_pod_range(&self, out: &mut Explanation, address: IpAddr) -> Option<&'static str> {
+    fn note_pod_range(&self, out: &mut Explanation, address: IpAddr) -> Option<IpamProvider> {
         if let Some(pool) = self.pools.iter().find(|pool| pool.cidr.contains(&address)) {
             out.range = Some(pool.cidr);
             out.fact(
                 "range",
                 format!(
                     "{}, the pod range: {}'s pool {}",
-                    pool.cidr, self.pool_keeper, pool.name
+                    pool.cidr, self.ipam_provider, pool.name
                 ),
             );
             for block in self
@@ -220,7 +221,7 @@ impl Snapshot {
                     ),
                 );
             }
-            return Some(self.pool_keeper);
+            return Some(self.ipam_provider);
         }
         let (name, node, range) = self.nodes.iter().find_map(|(name, node)| {
             Some((
@@ -238,9 +239,9 @@ impl Snapshot {
             format!("{range}, the podCIDR that the controller manager gave node {name}"),
         );
         Some(if node.published.is_empty() {
-            "the CNI plugin"
+            IpamProvider::OtherPlugin
         } else {
-            "marline"
+            IpamProvider::Marline
         })
     }
 
@@ -253,7 +254,7 @@ impl Snapshot {
         );
         let keeper = self
             .note_pod_range(&mut out, address)
-            .unwrap_or("the CNI plugin");
+            .unwrap_or(IpamProvider::OtherPlugin);
         let fixed = pod
             .ipam_request
             .as_ref()
@@ -301,7 +302,7 @@ impl Snapshot {
             );
             let keeper = self
                 .note_pod_range(&mut out, address)
-                .unwrap_or("the CNI plugin");
+                .unwrap_or(IpamProvider::OtherPlugin);
             out.assigned(
                 keeper,
                 " when the node joined; it stays while the node does",

@@ -93,7 +93,10 @@ impl Snapshot {
         let wanted = record
             .target_ports
             .get(index)
-            .filter(|target| target.parse::<u16>().is_err())
+            .and_then(|target| match target {
+                crate::evidence::TargetPort::Name(name) => Some(name),
+                _ => None,
+            })
             .zip(port);
         if let Some((target, port)) = wanted.filter(|(target, port)| {
             !matched

@@ -51,7 +51,7 @@ impl Snapshot {
             destination: target.ip(),
             protocol: leg.protocol,
             port: target.port(),
-            translated: leg.via.is_some() && leg.entry == Some(node),
+            dnat: leg.via.is_some() && leg.entry == Some(node),
             tracked: true,
         };
         self.check_packet(out, node, &packet);
@@ -80,7 +80,7 @@ impl Snapshot {
         if let Some(link) =
             link.filter(|_| self.report(node).is_some_and(|report| report.dns.is_some()))
         {
-            self.check_packet(out, node, &Packet::question(&link, pod, server));
+            self.check_packet(out, node, &Packet::dns_query(&link, pod, server));
         }
     }
 

@@ -171,7 +171,7 @@ impl Snapshot {
         let has_heard = |caller: &str, called: &str| {
             self.inspections
                 .get(caller)
-                .is_some_and(|seen| seen.heard_peers.iter().any(|peer| peer == called))
+                .is_some_and(|seen| seen.reachable_peers.iter().any(|peer| peer == called))
         };
         if !has_heard(from, to) && !has_heard(to, from) {
             out.not_inspected(format!("whether packets get from {from} to {to}"));

@@ -10,14 +10,14 @@ mod hop;
 mod names;
 mod node;
 mod policy;
-mod snapshot;
 mod targets;
 mod trace;
 mod whole;
 
+use crate::evidence::{Inspection, Snapshot};
+use crate::question::{Origin, Question, QuestionError};
 use ipnet::IpNet;
 use serde::Serialize;
-pub use snapshot::{Inspection, Kubelet, ServiceRecord, Snapshot};
 pub use targets::Client;
 
 use marline_model::finding::{Code, Finding, Severity};
@@ -42,10 +42,6 @@ pub struct Fact {
     pub label: &'static str,
     pub text: String,
 }
-
-#[derive(Debug, thiserror::Error)]
-#[error("there is no {0} {1}; `marline status` lists what exists")]
-pub struct NotFound(&'static str, String);
 
 impl Explanation {
     fn new(kind: &'static str, summary: impl ToString) -> Self {
@@ -94,9 +90,45 @@ impl Explanation {
     }
 
     /// Findings are made in the order of the packet's way, which the sort keeps.
-    pub fn finish(mut self, snapshot: &Snapshot) -> Self {
+    fn finish(mut self, snapshot: &Snapshot) -> Self {
         snapshot.gaps.iter().for_each(|gap| self.not_inspected(gap));
         self.findings.sort_by_key(|finding| finding.severity);
         self
     }
+}
+
+pub fn answer(
+    snapshot: &Snapshot,
+    question: &Question,
+    origin: Option<&Origin>,
+    progress: fn(&str),
+) -> Result<Explanation, QuestionError> {
+    let client = origin
+        .map(|origin| Client::of(snapshot, origin))
+        .transpose()?;
+    let client = client.as_ref();
+    let explanation = match question {
+        Question::Cluster if client.is_some() => return Err(QuestionError::NoTarget),
+        Question::Cluster => snapshot.explain_cluster(|done| {
+            if done % 200 == 0 {
+                progress(&format!(
+                    "checking Services: {done} of {}",
+                    snapshot.services.len()
+                ))
+            }
+        }),
+        Question::Address(address) => snapshot.explain_address(*address, client),
+        Question::Connection { target, protocol } => {
+            snapshot.explain_connection(*target, *protocol, client)
+        }
+        Question::Service { name, port } => snapshot.explain_service(name, *port, client)?,
+        Question::Pod { name, port } => snapshot.explain_pod(name, *port, client)?,
+        Question::Node(name) => snapshot.explain_node(
+            name.as_ref()
+                .or(snapshot.here.as_ref())
+                .ok_or(QuestionError::NotOnANode)?,
+        )?,
+        Question::DnsName { name, .. } => snapshot.explain_name(name, client),
+    };
+    Ok(explanation.finish(snapshot))
 }

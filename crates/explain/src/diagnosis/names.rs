@@ -3,9 +3,9 @@
 use std::net::IpAddr;
 
 use super::{Client, Explanation, Snapshot};
-use marline_model::dns::{self, DnsAnswer, Lookup, Record, Zone};
+use crate::evidence::{ClusterDns, DnsAttempt};
+use marline_model::dns::{DnsAnswer, Lookup, Record, Zone};
 use marline_model::finding::{Code, Finding};
-use marline_model::objects::Name;
 use marline_model::text::join;
 
 /// What the server said, if the Services give the name other addresses.
@@ -29,34 +29,9 @@ fn contradiction(lookup: &Lookup, heard: &DnsAnswer) -> Option<String> {
 }
 
 impl Snapshot {
-    /// The server and the domain.
-    pub fn dns(&self) -> (Option<IpAddr>, String) {
-        let own = self
-            .inspections
-            .values()
-            .find_map(|seen| seen.report.as_ref()?.dns.clone());
-        let of_service = ["kube-dns", "coredns"].into_iter().find_map(|name| {
-            let (_, service, _) = self.service(&Name::new("kube-system", name))?;
-            service.cluster_ips.first().copied()
-        });
-        let by_convention = || dns::server_address(*self.service_ranges.first()?);
-        own.map_or(
-            (
-                of_service.or_else(by_convention),
-                dns::DEFAULT_DOMAIN.to_owned(),
-            ),
-            |(server, domain)| (Some(server), domain),
-        )
-    }
-
-    /// `tried` has each name in order, with the server's answer if it could be asked.
-    pub fn explain_name(
-        &self,
-        name: &str,
-        tried: &[(String, Option<DnsAnswer>)],
-        client: Option<&Client>,
-    ) -> Explanation {
-        let ((server, domain), mut out) = (
+    pub fn explain_name(&self, name: &str, client: Option<&Client>) -> Explanation {
+        let tried = &self.dns_attempts;
+        let (ClusterDns { server, domain }, mut out) = (
             self.dns(),
             Explanation::new("name", format!("{name} does not resolve.")),
         );
@@ -80,7 +55,11 @@ impl Snapshot {
             .iter()
             .for_each(|(service, entry)| zone.set(service, Some(entry.clone())));
         let (bare, mut unasked) = (name.trim_end_matches('.'), false);
-        for (candidate, heard) in tried {
+        for DnsAttempt {
+            name: candidate,
+            answer: heard,
+        } in tried
+        {
             let lookup = zone.look_up(candidate);
             if lookup != Lookup::Elsewhere {
                 match (heard, server) {

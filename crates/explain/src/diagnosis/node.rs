@@ -2,7 +2,7 @@
 
 use std::net::IpAddr;
 
-use super::{Explanation, Inspection, NotFound, Snapshot};
+use super::{Explanation, Inspection, QuestionError, Snapshot};
 use marline_model::finding::{Code, Finding};
 use marline_model::node::address::{Evidence, choose, kubelet, unfit};
 use marline_model::node::host::HostAddress;
@@ -21,11 +21,11 @@ fn is_public(address: IpAddr) -> bool {
 }
 
 impl Snapshot {
-    pub fn explain_node(&self, name: &str) -> Result<Explanation, NotFound> {
+    pub fn explain_node(&self, name: &str) -> Result<Explanation, QuestionError> {
         let node = self
             .nodes
             .get(name)
-            .ok_or_else(|| NotFound("node", name.to_owned()))?;
+            .ok_or_else(|| QuestionError::not_found("node", name.to_owned()))?;
         let used = node
             .published
             .first()

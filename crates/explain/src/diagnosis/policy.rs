@@ -162,7 +162,7 @@ impl Snapshot {
         );
         let node = self.node_of(subject.address).unwrap_or_default();
         let enforced = self.report(node).map_or(
-            self.pool_keeper == "Calico"
+            self.ipam_provider == crate::evidence::IpamProvider::Calico
                 || self
                     .nodes
                     .get(node)

@@ -2,7 +2,7 @@
 
 use std::net::{IpAddr, SocketAddr};
 
-use super::{Explanation, NotFound, Snapshot};
+use super::{Explanation, QuestionError, Snapshot};
 use marline_model::finding::{Code, Finding};
 use marline_model::net::Protocol;
 use marline_model::objects::{Name, Pod, Service, ServicePort};
@@ -18,9 +18,18 @@ pub struct Client {
     pub node: Option<String>,
     pub addresses: Vec<IpAddr>,
     pub label: String,
+    pub pod: Option<Name>,
 }
 
 impl Client {
+    pub fn of(snapshot: &Snapshot, origin: &crate::Origin) -> Result<Client, QuestionError> {
+        match origin {
+            crate::Origin::Address(address) => Ok(snapshot.client_at(*address)),
+            crate::Origin::Pod(name) => snapshot.pod_client(name),
+            crate::Origin::Node(name) => snapshot.node_client(name),
+        }
+    }
+
     pub fn address_like(&self, other: IpAddr) -> Option<IpAddr> {
         self.addresses
             .iter()
@@ -30,11 +39,11 @@ impl Client {
 }
 
 impl Snapshot {
-    pub fn pod_client(&self, name: &Name) -> Result<Client, NotFound> {
+    pub fn pod_client(&self, name: &Name) -> Result<Client, QuestionError> {
         let pod = self
             .pods
             .get(name)
-            .ok_or_else(|| NotFound("pod", name.to_string()))?;
+            .ok_or_else(|| QuestionError::not_found("pod", name.to_string()))?;
         Ok(Client {
             source: if pod.host_network {
                 Source::ThisNode
@@ -44,14 +53,15 @@ impl Snapshot {
             node: Some(pod.node.clone()),
             addresses: pod.addresses.clone(),
             label: format!("pod {name}"),
+            pod: Some(name.clone()),
         })
     }
 
-    pub fn node_client(&self, name: &str) -> Result<Client, NotFound> {
+    pub fn node_client(&self, name: &str) -> Result<Client, QuestionError> {
         let node = self
             .nodes
             .get(name)
-            .ok_or_else(|| NotFound("node", name.to_owned()))?;
+            .ok_or_else(|| QuestionError::not_found("node", name.to_owned()))?;
         let addresses = node
             .published
             .iter()
@@ -63,6 +73,7 @@ impl Snapshot {
             node: Some(name.to_owned()),
             addresses,
             label: format!("node {name}"),
+            pod: None,
         })
     }
 
@@ -76,6 +87,7 @@ impl Snapshot {
             node: None,
             addresses: vec![address],
             label: format!("{address}, outside the cluster"),
+            pod: None,
         })
     }
 
@@ -125,10 +137,10 @@ impl Snapshot {
         name: &Name,
         only_port: Option<u16>,
         client: Option<&Client>,
-    ) -> Result<Explanation, NotFound> {
+    ) -> Result<Explanation, QuestionError> {
         let (entry, service, _) = self
             .service(name)
-            .ok_or_else(|| NotFound("Service", name.to_string()))?;
+            .ok_or_else(|| QuestionError::not_found("Service", name.to_string()))?;
         let Some(address) = service.cluster_ips.first() else {
             let what = match &service.external_name {
                 Some(target) => format!("is only a DNS alias for {target}"),
@@ -237,11 +249,11 @@ impl Snapshot {
         name: &Name,
         port: Option<u16>,
         client: Option<&Client>,
-    ) -> Result<Explanation, NotFound> {
+    ) -> Result<Explanation, QuestionError> {
         let pod = self
             .pods
             .get(name)
-            .ok_or_else(|| NotFound("pod", name.to_string()))?;
+            .ok_or_else(|| QuestionError::not_found("pod", name.to_string()))?;
         let Some(address) = pod.addresses.first() else {
             let mut out = Explanation {
                 owner: Some(name.to_string()),

@@ -7,13 +7,59 @@ use super::hop::Hop;
 use super::{Client, Explanation, Snapshot};
 use marline_model::finding::{Code, Finding};
 use marline_model::net::Protocol;
+use marline_model::objects::well_known::ZONE_LABEL;
 use marline_model::objects::{Name, Service, ServicePort};
-use marline_model::services::{Backends, Dispatch, Frontend, FrontendType, Source, dispatches};
+use marline_model::services::{
+    Backends, Dispatch, Frontend, FrontendType, NodeView, Source, dispatches,
+};
 use marline_model::text::{count, join};
 
 const SHOWN_BACKENDS: usize = 5;
 
 impl Snapshot {
+    /// Of the Services at the address, one that has the port, in the order in which the agent
+    /// prefers them.
+    pub fn service_for(
+        &self,
+        target: SocketAddr,
+        protocol: Option<Protocol>,
+    ) -> Option<(&Name, &Service)> {
+        let has_port = |service: &Service| {
+            (service.ports.iter()).any(|port| {
+                port.port == target.port() && protocol.is_none_or(|own| own == port.protocol)
+            })
+        };
+        let frontend_type = |service: &Service| match &service.exposure {
+            _ if service.cluster_ips.contains(&target.ip()) => FrontendType::ClusterIp,
+            Some(exposure) if exposure.load_balancer_ips.contains(&target.ip()) => {
+                FrontendType::LoadBalancer
+            }
+            _ => FrontendType::ExternalIp,
+        };
+        self.services_at(target.ip()).min_by_key(|(name, service)| {
+            (
+                !has_port(service),
+                frontend_type(service),
+                service.created,
+                *name,
+            )
+        })
+    }
+
+    pub fn view(&self, node: &str) -> NodeView {
+        NodeView {
+            name: node.to_owned(),
+            zone: self
+                .nodes
+                .get(node)
+                .and_then(|node| node.labels.get(ZONE_LABEL).cloned()),
+            node_port_addresses: self.report(node).map_or_else(
+                || self.addresses_of(node),
+                |report| report.node_port_addresses.clone(),
+            ),
+        }
+    }
+
     /// With no client, the connection starts on the node where the question is asked, if any.
     pub(super) fn trace(
         &self,
@@ -315,7 +361,7 @@ impl Snapshot {
             .ports
             .iter()
             .zip(targets)
-            .find(|(_, own)| **own == target.port().to_string())
+            .find(|(_, own)| **own == crate::evidence::TargetPort::Number(target.port()))
             .map(|(port, _)| {
                 (
                     port,
@@ -468,7 +514,7 @@ impl Snapshot {
                     .get(node)
                     .is_some_and(|node| !node.published.is_empty());
         let fix = format!("Start marline on {node}; it writes the rules again at once.");
-        match seen.targets_of(frontend) {
+        match seen.endpoints_of(frontend) {
             _ if !ours => out.not_inspected(format!(
                 "the Service rules on {node}, which are not marline's"
             )),

@@ -12,6 +12,7 @@ mod proxy;
 mod reset;
 mod run;
 mod status;
+mod survey;
 mod tenant;
 mod up;
 
@@ -90,7 +91,7 @@ pub fn run(arguments: Vec<OsString>) -> anyhow::Result<ExitCode> {
         Command::Tenant(args) => tenant::run(args),
         Command::Completions { shell } => manual::completions(definition(), shell),
         Command::Man { folder } => manual::man_pages(definition(), &folder),
-        Command::Inspect(state) => crate::survey::print_inspection(&state.state_dir),
+        Command::Inspect(state) => survey::print_inspection(&state.state_dir),
         Command::Lab(args) => lab::run(args),
         Command::Up(args) => up::run(args),
         Command::Run(args) => run::run(args),

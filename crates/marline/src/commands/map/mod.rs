@@ -7,8 +7,8 @@ use std::process::ExitCode;
 
 use anyhow::Context;
 
+use super::survey;
 use crate::process;
-use crate::survey::{self, Survey};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -21,10 +21,9 @@ pub struct Args {
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let page = process::block_on(async {
-        let mut survey = Survey::start(&args.survey).await?;
-        survey
-            .inspect(survey.snapshot.nodes.keys().cloned().collect::<Vec<_>>())
-            .await;
+        let mut survey = args.survey.start().await?;
+        let nodes = survey.snapshot.nodes.keys().cloned().collect();
+        survey.inspect(nodes).await;
         Ok(page::render(&survey.snapshot))
     })?;
     std::fs::write(&args.output, page)

@@ -5,7 +5,7 @@ use std::fmt::Display;
 use std::net::IpAddr;
 
 use ipnet::IpNet;
-use marline_explain::diagnosis::Snapshot;
+use marline_explain::evidence::Snapshot;
 use marline_model::finding::{Code, Finding, Severity};
 use marline_model::net::size;
 use marline_model::objects::Name;

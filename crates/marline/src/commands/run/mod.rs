@@ -12,7 +12,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, bail};
 use marline_cni::attach::{attach, detach};
 use marline_cni::protocol::{Attached, Connection, Request};
-use marline_dataplane::sockets;
+use marline_explain::evidence::sockets;
 use marline_model::net::{Protocol, accepts};
 use marline_model::objects::Name;
 use marline_model::pods::leases::{Attachment, Lease};

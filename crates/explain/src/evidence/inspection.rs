@@ -1,0 +1,69 @@
+//! What was read on one node. `marline inspect` prints it as JSON for another marline process,
+//! which may be of another release.
+
+use std::collections::{BTreeMap, HashMap};
+use std::net::{IpAddr, SocketAddr};
+
+use marline_firewall::Firewall;
+use marline_model::net::{IpFamily, Protocol};
+use marline_model::node::host::{HostNetwork, SeenRoute};
+use marline_model::plan::Report;
+use marline_model::services::Frontend;
+use serde::{Deserialize, Serialize};
+
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Inspection {
+    pub host: HostNetwork,
+    /// `None` if no agent answered.
+    pub report: Option<Report>,
+    /// The endpoints of each frontend in marline's Service rules, in order. `None` if the ruleset
+    /// could not be read.
+    pub frontends: Option<BTreeMap<String, Vec<SocketAddr>>>,
+    pub has_kube_proxy: bool,
+    pub firewalls: Vec<Firewall>,
+    pub not_forwarded: Vec<IpFamily>,
+    /// Of two for one destination, the one in use comes last.
+    pub routes: Vec<SeenRoute>,
+    /// The listening sockets of each network namespace, under each of its addresses.
+    pub listeners: HashMap<IpAddr, Vec<(Protocol, SocketAddr)>>,
+    /// The nodes that this one probed and could not find on the link.
+    pub silent_peers: Vec<String>,
+    /// The nodes that answered this one's probe.
+    #[serde(rename = "heardPeers")]
+    pub reachable_peers: Vec<String>,
+    pub kubelet: Kubelet,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Kubelet {
+    pub running: bool,
+    pub node_ip: String,
+    pub external_provider: bool,
+    /// What the node's name resolves to there.
+    pub resolved: Vec<IpAddr>,
+}
+
+impl Inspection {
+    pub fn endpoints_of(&self, frontend: &Frontend) -> Option<&Vec<SocketAddr>> {
+        self.frontends.as_ref()?.get(&frontend.to_string())
+    }
+
+    /// The route that the kernel would take, unless that is the default route.
+    pub fn route_to(&self, address: IpAddr) -> Option<&SeenRoute> {
+        self.longest_match(address)
+            .filter(|route| route.destination.prefix_len() > 0)
+    }
+
+    pub fn link_to(&self, address: IpAddr) -> Option<String> {
+        self.longest_match(address).map(|route| route.link.clone())
+    }
+
+    fn longest_match(&self, address: IpAddr) -> Option<&SeenRoute> {
+        self.routes
+            .iter()
+            .filter(|route| route.destination.contains(&address))
+            .max_by_key(|route| route.destination.prefix_len())
+    }
+}

@@ -1,0 +1,281 @@
+//! All that a diagnosis is made from.
+
+use std::collections::{BTreeMap, HashMap};
+use std::fmt;
+use std::net::{IpAddr, SocketAddr};
+
+use ipnet::IpNet;
+use marline_model::dns::{self, DnsAnswer};
+use marline_model::ipam::Blocks;
+use marline_model::ipam::pool::Pool;
+use marline_model::net::Protocol;
+use marline_model::node::address::reachable_addresses;
+use marline_model::objects::labels::Labels;
+use marline_model::objects::{Endpoint, Name, Namespace, Node, Pod, Service, Slice};
+use marline_model::plan::Report;
+use marline_model::policy::Policy;
+use marline_model::services::{Catalog, Entry};
+
+use super::inspection::Inspection;
+
+#[derive(Default)]
+pub struct Snapshot {
+    pub nodes: BTreeMap<String, Node>,
+    pub namespaces: HashMap<String, Namespace>,
+    pub pods: BTreeMap<Name, Pod>,
+    pub catalog: Catalog,
+    pub services: BTreeMap<Name, ServiceRecord>,
+    pub policies: BTreeMap<Name, Policy>,
+    pub pools: Vec<Pool>,
+    pub blocks: Blocks,
+    /// Whose pools and blocks they are.
+    pub ipam_provider: IpamProvider,
+    pub service_ranges: Vec<IpNet>,
+    /// The node on which the question is asked, if it is asked on one.
+    pub here: Option<String>,
+    pub inspections: BTreeMap<String, Inspection>,
+    /// For a question about a DNS name, the names that a resolver tries, in order.
+    pub dns_attempts: Vec<DnsAttempt>,
+    /// What could not be read, and why.
+    pub gaps: Vec<String>,
+    pod_at: HashMap<IpAddr, Name>,
+    /// Services may share an external address. The one whose ClusterIP it is comes first.
+    services_by_address: HashMap<IpAddr, Vec<Name>>,
+    services_by_node_port: HashMap<u16, Vec<Name>>,
+    nodes_by_address: HashMap<IpAddr, String>,
+}
+
+/// Who gives pods their addresses.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum IpamProvider {
+    #[default]
+    Marline,
+    Calico,
+    OtherPlugin,
+}
+
+impl fmt::Display for IpamProvider {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            IpamProvider::Marline => "marline",
+            IpamProvider::Calico => "Calico",
+            IpamProvider::OtherPlugin => "the CNI plugin",
+        })
+    }
+}
+
+/// The parts of a Service that the data path has no use for.
+#[derive(Default)]
+pub struct ServiceRecord {
+    pub selector: Labels,
+    /// One for each of the Service's ports.
+    pub target_ports: Vec<TargetPort>,
+    /// The tenant that it belongs to or stands for.
+    pub tenant: Option<String>,
+    /// For a tenant's Service, its counterpart in the super cluster.
+    pub super_service: Option<String>,
+    /// For such a counterpart, the tenant's Service.
+    pub tenant_service: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum TargetPort {
+    Number(u16),
+    Name(String),
+}
+
+pub struct ClusterDns {
+    pub server: Option<IpAddr>,
+    pub domain: String,
+}
+
+pub struct DnsAttempt {
+    pub name: String,
+    /// `None` if the server could not be asked.
+    pub answer: Option<DnsAnswer>,
+}
+
+/// A Service's LoadBalancer addresses, then its external IPs.
+pub fn external_addresses(service: &Service) -> impl Iterator<Item = IpAddr> {
+    let exposure = service.exposure.iter();
+    exposure
+        .flat_map(|exposure| [&exposure.load_balancer_ips, &exposure.external_ips])
+        .flatten()
+        .copied()
+}
+
+impl Snapshot {
+    pub fn add_pod(&mut self, name: Name, pod: Pod) {
+        for address in pod.addresses.iter().filter(|_| !pod.host_network) {
+            if !pod.terminating || !self.pod_at.contains_key(address) {
+                self.pod_at.insert(*address, name.clone());
+            }
+        }
+        self.pods.insert(name, pod);
+    }
+
+    pub fn add_service(&mut self, name: Name, service: Service, record: ServiceRecord) {
+        for address in &service.cluster_ips {
+            let names = self.services_by_address.entry(*address).or_default();
+            names.insert(0, name.clone());
+        }
+        for address in external_addresses(&service) {
+            let names = self.services_by_address.entry(address).or_default();
+            if !names.contains(&name) {
+                names.push(name.clone());
+            }
+        }
+        for node_port in service.ports.iter().filter_map(|port| port.node_port) {
+            let names = self.services_by_node_port.entry(node_port).or_default();
+            names.push(name.clone());
+        }
+        self.catalog.set_service(&name, Some(service));
+        self.services.insert(name, record);
+    }
+
+    pub fn add_slice(&mut self, name: &Name, slice: Slice) {
+        drop(self.catalog.set_slice(name, Some(slice)));
+    }
+
+    pub fn add_node(&mut self, name: &str, node: Node) {
+        self.nodes.insert(name.to_owned(), node);
+        self.index_node(name);
+    }
+
+    pub fn add_inspection(&mut self, node: &str, inspection: Inspection) {
+        self.inspections.insert(node.to_owned(), inspection);
+        self.index_node(node);
+    }
+
+    fn index_node(&mut self, name: &str) {
+        for address in self.addresses_of(name) {
+            let entry = self.nodes_by_address.entry(address);
+            entry.or_insert_with(|| name.to_owned());
+        }
+    }
+
+    pub fn service(&self, name: &Name) -> Option<(&Entry, &Service, &ServiceRecord)> {
+        let entry = self.catalog.get(name)?;
+        Some((entry, entry.service.as_ref()?, self.services.get(name)?))
+    }
+
+    pub fn all_services(&self) -> impl Iterator<Item = (&Name, &Service)> {
+        let names = self.services.keys();
+        names.filter_map(|name| Some((name, self.catalog.get(name)?.service.as_ref()?)))
+    }
+
+    pub fn services_at(&self, address: IpAddr) -> impl Iterator<Item = (&Name, &Service)> {
+        let names = self.services_by_address.get(&address).into_iter().flatten();
+        names.filter_map(|name| Some((name, self.catalog.get(name)?.service.as_ref()?)))
+    }
+
+    pub fn services_with_node_port(&self, port: u16) -> impl Iterator<Item = &Name> {
+        self.services_by_node_port.get(&port).into_iter().flatten()
+    }
+
+    pub fn service_range_of(&self, address: IpAddr) -> Option<IpNet> {
+        let mut ranges = self.service_ranges.iter().copied();
+        ranges.find(|range| range.contains(&address))
+    }
+
+    pub fn endpoints_of<'a>(
+        &'a self,
+        service: &Name,
+    ) -> impl Iterator<Item = &'a Endpoint> + use<'a> {
+        let entry = self.catalog.get(service);
+        entry.into_iter().flat_map(|entry| entry.endpoints())
+    }
+
+    pub fn pod_with(&self, address: IpAddr) -> Option<(&Name, &Pod)> {
+        self.pods.get_key_value(self.pod_at.get(&address)?)
+    }
+
+    pub fn pods_in<'a>(&'a self, namespace: &'a str) -> impl Iterator<Item = (&'a Name, &'a Pod)> {
+        self.pods
+            .range(Name::new(namespace, "")..)
+            .take_while(move |(name, _)| name.namespace() == namespace)
+    }
+
+    /// The pools, or where there are none, the nodes' podCIDRs.
+    pub fn pod_ranges(&self) -> Vec<IpNet> {
+        if self.pools.is_empty() {
+            let cidrs = self.nodes.values().flat_map(|node| &node.pod_cidrs);
+            return IpNet::aggregate(&cidrs.copied().collect());
+        }
+        self.pools.iter().map(|pool| pool.cidr).collect()
+    }
+
+    /// Whether marline is the node's pod network. Its agent publishes an address on the Node, which
+    /// stays there while the agent is away. `marline proxy` publishes none.
+    pub fn runs_marline(&self, node: &str) -> bool {
+        let node = self.nodes.get(node);
+        node.is_some_and(|node| !node.published.is_empty())
+    }
+
+    pub fn report(&self, node: &str) -> Option<&Report> {
+        self.inspections.get(node)?.report.as_ref()
+    }
+
+    /// The sockets of the network namespace on `node` that has `address`, if they were read.
+    pub fn listeners(&self, node: &str, address: IpAddr) -> Option<&Vec<(Protocol, SocketAddr)>> {
+        self.inspections.get(node)?.listeners.get(&address)
+    }
+
+    /// Those that its Node states, then those that were seen on its links.
+    pub fn addresses_of(&self, name: &str) -> Vec<IpAddr> {
+        let mut addresses = Vec::new();
+        if let Some(node) = self.nodes.get(name) {
+            addresses.extend(node.external_ips.iter().chain(&node.internal_ips));
+            addresses.extend(node.published.iter().map(IpNet::addr));
+        }
+        if let Some(inspection) = self.inspections.get(name) {
+            addresses.extend(reachable_addresses(&inspection.host).map(|own| own.address()));
+        }
+        addresses
+    }
+
+    /// The node whose own address this is.
+    pub fn node_with(&self, address: IpAddr) -> Option<&str> {
+        self.nodes_by_address.get(&address).map(String::as_str)
+    }
+
+    /// The node on which an endpoint is.
+    pub fn node_of(&self, address: IpAddr) -> Option<&str> {
+        self.pod_with(address)
+            .map(|(_, pod)| pod.node.as_str())
+            .or_else(|| self.blocks.routed(address).map(|block| block.node.as_str()))
+            .or_else(|| self.node_with(address))
+    }
+
+    /// "pod web on node-1", or as much of that as is known.
+    pub fn describe(&self, address: IpAddr) -> String {
+        match (self.pod_with(address), self.node_of(address)) {
+            (Some((name, pod)), _) => format!("pod {} on {}", name.name(), pod.node),
+            (None, Some(node)) => format!("on {node}"),
+            (None, None) => "not a pod or node of this cluster".to_owned(),
+        }
+    }
+
+    /// The address at which the node's agent says that it answers DNS.
+    pub fn built_in_dns(&self, node: &str) -> Option<IpAddr> {
+        let (server, _) = self.report(node)?.dns.as_ref()?;
+        Some(*server)
+    }
+
+    /// As an agent reports it, or else as the usual Service or the convention has it.
+    pub fn dns(&self) -> ClusterDns {
+        let mut nodes = self.inspections.keys();
+        if let Some((server, domain)) = nodes.find_map(|node| self.report(node)?.dns.clone()) {
+            let server = Some(server);
+            return ClusterDns { server, domain };
+        }
+        let of_service = ["kube-dns", "coredns"].into_iter().find_map(|name| {
+            let (_, service, _) = self.service(&Name::new("kube-system", name))?;
+            service.cluster_ips.first().copied()
+        });
+        ClusterDns {
+            server: of_service.or_else(|| dns::server_address(*self.service_ranges.first()?)),
+            domain: dns::DEFAULT_DOMAIN.to_owned(),
+        }
+    }
+}
