@@ -3,14 +3,14 @@
 use std::path::Path;
 use std::time::Duration;
 
-use crate::veth::Veth;
 use marline_model::pods::leases::Lease;
 use marline_netlink::namespace::NetNamespace;
 
 use crate::protocol::{Attached, Connection, Failure, Request};
+use crate::veth::Veth;
 
-/// Below the minute or two that runtimes wait.
-const ADD_TIME: Duration = Duration::from_secs(45);
+/// Runtimes wait for a minute or two, and should hear the reason before they give up.
+const ADD_TIMEOUT: Duration = Duration::from_secs(45);
 
 /// Leaves nothing behind if it fails.
 pub fn attach(
@@ -21,7 +21,7 @@ pub fn attach(
     let agent = Connection::open(state_dir)?;
     let mut veth = Veth::create(&lease.attachment, namespace).map_err(Failure::lasting)?;
     let configured = agent
-        .ask::<Attached>(&Request::Add(Box::new(lease)), ADD_TIME)
+        .ask::<Attached>(&Request::Add(Box::new(lease)), ADD_TIMEOUT)
         .and_then(|attached| {
             veth.configure(&attached.addresses, attached.mtu)
                 .map_err(Failure::lasting)?;
@@ -30,7 +30,7 @@ pub fn attach(
     match configured {
         Ok(attached) => Ok((veth, attached)),
         Err(failure) => {
-            detach(state_dir, &veth.outer.name)?;
+            detach(state_dir, &veth.host_end.name)?;
             Err(failure)
         }
     }

@@ -1,8 +1,10 @@
 //! Both ends of the CNI plugin.
 //!
-//! A container runtime starts [`plugin`] for each pod. It makes the pod's [`veth`], and asks the
-//! node's agent for addresses by the [`protocol`]. The agent puts the plugin in place with
-//! [`install`].
+//! The agent puts the plugin in place with [`install`]. A container runtime then starts [`plugin`]
+//! for each pod, which comes to [`attach`]: make the pod's [`veth`], ask the agent's IPAM for
+//! addresses by the [`protocol`], and configure them. The agent adds the node's route and rules.
+//!
+//! A lease lives as long as its veth. So DEL only removes the link, and works without the agent.
 
 pub mod attach;
 pub mod install;

@@ -1,4 +1,4 @@
-//! The agent's socket: one line of JSON asks, one line answers.
+//! The agent's Unix socket. A connection carries one request and one answer, each a line of JSON.
 
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Write};
@@ -64,8 +64,8 @@ impl Failure {
     }
 }
 
-/// A socket's path may have 107 bytes; a folder's may have more. The path holds while the file is
-/// open.
+/// A path to the socket that fits the 108 bytes of `sun_path`, however long `state_dir` is. It may
+/// lead through the returned file's descriptor, so keep that open while the path is in use.
 pub fn short_path(state_dir: &Path) -> io::Result<(File, PathBuf)> {
     let folder = File::open(state_dir)?;
     let direct = state_dir.join(SOCKET);
@@ -98,10 +98,10 @@ impl Connection {
     pub fn ask<T: DeserializeOwned>(
         mut self,
         request: &Request,
-        patience: Duration,
+        timeout: Duration,
     ) -> Result<T, Failure> {
         let mut exchange = || -> io::Result<Result<T, Failure>> {
-            self.0.set_read_timeout(Some(patience))?;
+            self.0.set_read_timeout(Some(timeout))?;
             self.0
                 .write_all(&[serde_json::to_vec(request)?, vec![b'\n']].concat())?;
             let mut line = String::new();
@@ -113,6 +113,7 @@ impl Connection {
     }
 }
 
+/// Asks the agent for its status.
 pub fn report(state_dir: &Path) -> Result<Report, Failure> {
     Connection::open(state_dir)?.ask(&Request::Status, Duration::from_secs(5))
 }

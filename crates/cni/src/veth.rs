@@ -10,15 +10,18 @@ use marline_netlink::namespace::NetNamespace;
 use marline_netlink::route::{Link, MAIN_TABLE, Neighbour, NextHop, Route, Routing};
 use marline_netlink::{Errno, Error, sysctl};
 
-/// The same on every link, and set at creation, so that udev leaves it alone.
+/// The MAC of every host end. It is set when the link is made, so that udev does not replace it.
 const HOST_MAC: [u8; 6] = [0xee; 6];
-/// No one has this address. The pod only needs something to find `HOST_MAC` by.
+/// No interface has this address. A permanent neighbour entry in the pod maps it to `HOST_MAC`.
 const GATEWAY_V4: Ipv4Addr = Ipv4Addr::new(169, 254, 1, 1);
 const GATEWAY_V6: Ipv6Addr = Ipv6Addr::new(0xfe80, 0, 0, 0, 0, 0, 0, 1);
 
 #[derive(Debug, thiserror::Error)]
 pub enum VethError {
-    #[error("container {} already has interface {}; delete that attachment first", .0.container, .0.interface)]
+    #[error(
+        "container {} already has interface {}; delete that attachment first",
+        .0.container, .0.interface
+    )]
     Exists(Attachment),
     #[error(
         "the sandbox has a default route already; marline must be its first network, and give it \
@@ -35,6 +38,7 @@ pub enum VethError {
     Kernel(#[from] Error),
 }
 
+/// The pod's gateway in the address's family.
 pub fn gateway(address: IpAddr) -> IpAddr {
     if address.is_ipv4() {
         GATEWAY_V4.into()
@@ -43,15 +47,22 @@ pub fn gateway(address: IpAddr) -> IpAddr {
     }
 }
 
-pub fn everything(address: IpAddr) -> IpNet {
+/// The destination of the default route in the address's family.
+pub fn default_route(address: IpAddr) -> IpNet {
     IpNet::new(address, 0).map_or(address.into(), |net| net.trunc())
+}
+
+fn has_route(routes: &[Route], destination: IpNet, link: &Link) -> bool {
+    routes
+        .iter()
+        .any(|route| route.destination == destination && route.link() == Some(link.index))
 }
 
 pub struct Veth {
     host: Routing,
     pod: Routing,
-    pub outer: Link,
-    pub inner: Link,
+    pub host_end: Link,
+    pub pod_end: Link,
 }
 
 impl Veth {
@@ -64,11 +75,9 @@ impl Veth {
         if namespace.is_same_as(&NetNamespace::current()?)? {
             return Err(VethError::HostNamespace);
         }
-        let (mut host, mut pod, name) = (
-            Routing::open()?,
-            namespace.run(Routing::open)??,
-            attachment.link(),
-        );
+        let mut host = Routing::open()?;
+        let mut pod = namespace.run(Routing::open)??;
+        let name = attachment.link();
         let is_default = |route: &Route| {
             route.table == MAIN_TABLE
                 && route.destination.prefix_len() == 0
@@ -79,7 +88,8 @@ impl Veth {
         {
             return Err(VethError::HasNetwork);
         }
-        let outer = match host.add_veth(&name, Some(HOST_MAC), &attachment.interface, namespace) {
+        let host_end = match host.add_veth(&name, Some(HOST_MAC), &attachment.interface, namespace)
+        {
             Err(error) if error.errno == Errno::EXIST => {
                 return Err(VethError::Exists(attachment.clone()));
             }
@@ -87,35 +97,37 @@ impl Veth {
         };
         // A pod must not be able to advertise itself as the node's router.
         let _ = sysctl::ensure(&format!("net/ipv6/conf/{name}/accept_ra"), "0");
-        let inner = host
-            .bring_up(&outer)
+        let pod_end = host
+            .bring_up(&host_end)
             .and_then(|()| pod.link(&attachment.interface))
             .inspect_err(|_| drop(host.delete_link(&name)))?;
         Ok(Veth {
             host,
             pod,
-            outer,
-            inner,
+            host_end,
+            pod_end,
         })
     }
 
     pub fn configure(&mut self, addresses: &[IpAddr], mtu: u32) -> Result<(), Error> {
         let has_v6 = addresses.iter().any(IpAddr::is_ipv6);
         let _ = sysctl::ensure(
-            &format!("net/ipv6/conf/{}/disable_ipv6", self.outer.name),
+            &format!("net/ipv6/conf/{}/disable_ipv6", self.host_end.name),
             if has_v6 { "0" } else { "1" },
         );
-        self.host.set_mtu(&self.outer, mtu)?;
-        self.pod.set_mtu(&self.inner, mtu)?;
+        self.host.set_mtu(&self.host_end, mtu)?;
+        self.pod.set_mtu(&self.pod_end, mtu)?;
         if has_v6 {
-            self.host
-                .add_address(self.outer.index, IpNet::new_assert(GATEWAY_V6.into(), 64))?;
+            self.host.add_address(
+                self.host_end.index,
+                IpNet::new_assert(GATEWAY_V6.into(), 64),
+            )?;
         }
         let loopback = self.pod.link("lo")?;
         self.pod.bring_up(&loopback)?;
-        self.pod.bring_up(&self.inner)?;
-        self.host.notice_carrier(&self.outer.name)?;
-        let link = self.inner.index;
+        self.pod.bring_up(&self.pod_end)?;
+        self.host.notice_carrier(&self.host_end.name)?;
+        let link = self.pod_end.index;
         for address in addresses {
             let gateway = gateway(*address);
             self.pod.add_address(link, (*address).into())?;
@@ -127,7 +139,7 @@ impl Veth {
                 },
             )?;
             self.pod.set_route(&Route::new(
-                everything(*address),
+                default_route(*address),
                 NextHop::Gateway {
                     link,
                     gateway,
@@ -147,36 +159,25 @@ impl Veth {
         addresses: &[IpAddr],
         routes: &[IpNet],
     ) -> Result<(), VethError> {
-        let (mut host, mut pod) = (Routing::open()?, namespace.run(Routing::open)??);
-        let (outer, inner) = (
-            host.link(&attachment.link())?,
-            pod.link(&attachment.interface)?,
-        );
-        let (own, inward, outward) = (pod.addresses()?, host.routes()?, pod.routes()?);
-        for address in addresses {
-            let leads = |routes: &[Route], destination: IpNet, link: &Link| {
-                routes.iter().any(|route| {
-                    route.destination == destination && route.link() == Some(link.index)
-                })
-            };
-            let checks = [
-                (
-                    own.iter()
-                        .any(|own| own.link == inner.index && own.net.addr() == *address),
-                    "the pod has lost",
-                ),
-                (
-                    leads(&inward, (*address).into(), &outer),
-                    "the node has no route to",
-                ),
-                (
-                    !routes.contains(&everything(*address))
-                        || leads(&outward, everything(*address), &inner),
-                    "the pod has no default route for",
-                ),
-            ];
-            if let Some((_, what)) = checks.iter().find(|(holds, _)| !holds) {
-                return Err(VethError::Broken(format!("{what} {address}")));
+        let mut host = Routing::open()?;
+        let mut pod = namespace.run(Routing::open)??;
+        let host_end = host.link(&attachment.link())?;
+        let pod_end = pod.link(&attachment.interface)?;
+        let pod_addresses = pod.addresses()?;
+        let host_routes = host.routes()?;
+        let pod_routes = pod.routes()?;
+        for &address in addresses {
+            let broken = |what| Err(VethError::Broken(format!("{what} {address}")));
+            let mut assigned = pod_addresses.iter().filter(|own| own.link == pod_end.index);
+            if !assigned.any(|own| own.net.addr() == address) {
+                return broken("the pod has lost");
+            }
+            if !has_route(&host_routes, address.into(), &host_end) {
+                return broken("the node has no route to");
+            }
+            let default = default_route(address);
+            if routes.contains(&default) && !has_route(&pod_routes, default, &pod_end) {
+                return broken("the pod has no default route for");
             }
         }
         Ok(())
