@@ -87,20 +87,6 @@ pub fn not_forwarded() -> Vec<IpFamily> {
         .collect()
 }
 
-/// The suffixes that the host's resolver tries, which pods inherit.
-pub fn search_domains() -> Vec<String> {
-    let text = std::fs::read_to_string("/etc/resolv.conf").unwrap_or_default();
-    let list = text
-        .lines()
-        .filter_map(|line| line.strip_prefix("search"))
-        .next_back()
-        .unwrap_or_default();
-    list.split_whitespace()
-        .filter(|domain| *domain != ".")
-        .map(str::to_owned)
-        .collect()
-}
-
 /// The names of the links that lead to pods.
 pub fn pod_links() -> Result<Vec<String>, Error> {
     Ok(Routing::open()?

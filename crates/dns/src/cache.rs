@@ -11,8 +11,12 @@ const MAX_BYTES: usize = 4 << 20;
 const OVERHEAD: usize = 256;
 const MAX_TTL: u32 = 300;
 
-/// The name, the type, and whether signatures were asked for.
-pub type Key = (String, RecordType, bool);
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub struct Key {
+    pub name: String,
+    pub record_type: RecordType,
+    pub dnssec_ok: bool,
+}
 
 struct Cached {
     wire: Vec<u8>,
@@ -58,12 +62,14 @@ impl Cache {
             .filter(|cached| now < cached.stored + cached.lifetime)?;
         let mut answer = Message::from_vec(&cached.wire).ok()?;
         let age = (now - cached.stored).as_secs() as u32;
-        answer
-            .answers
-            .iter_mut()
-            .chain(&mut answer.authorities)
-            .chain(&mut answer.additionals)
-            .for_each(|record| record.ttl = record.ttl.saturating_sub(age));
+        let sections = [
+            &mut answer.answers,
+            &mut answer.authorities,
+            &mut answer.additionals,
+        ];
+        for record in sections.into_iter().flatten() {
+            record.ttl = record.ttl.saturating_sub(age);
+        }
         Some(answer)
     }
 
@@ -72,14 +78,12 @@ impl Cache {
             return;
         };
         self.bytes += wire.len() + OVERHEAD;
-        match self.entries.insert(
-            key.clone(),
-            Cached {
-                wire,
-                stored: now,
-                lifetime: Duration::from_secs(seconds.into()),
-            },
-        ) {
+        let cached = Cached {
+            wire,
+            stored: now,
+            lifetime: Duration::from_secs(seconds.into()),
+        };
+        match self.entries.insert(key.clone(), cached) {
             Some(old) => self.bytes -= old.wire.len() + OVERHEAD,
             None => self.order.push_back(key),
         }
@@ -103,14 +107,20 @@ mod tests {
     #[test]
     fn answers_age_expire_and_make_room() {
         let (mut cache, now) = (Cache::default(), Instant::now());
-        let key = |index: usize| (index.to_string(), RecordType::A, false);
+        let key = |index: usize| Key {
+            name: index.to_string(),
+            record_type: RecordType::A,
+            dnssec_ok: false,
+        };
         let mut answer = Message::query();
         answer.answers.push(Record::from_rdata(
             Name::root(),
             30,
             RData::A(std::net::Ipv4Addr::LOCALHOST.into()),
         ));
-        (0..50_000).for_each(|index| cache.put(key(index), &answer, now));
+        for index in 0..50_000 {
+            cache.put(key(index), &answer, now);
+        }
         assert!(cache.bytes <= MAX_BYTES && cache.get(&key(0), now).is_none());
         assert_eq!(
             cache

@@ -2,15 +2,18 @@
 //! Decoding and encoding are a third of a query's cost.
 
 use std::collections::HashMap;
+use std::ops::Range;
 
-/// Past this, all go at once. With the limit on their size, they take 4 MiB at most.
+/// A full cache is emptied. With `MAX_BYTES` for each entry, it takes 4 MiB at most.
 const MAX_ENTRIES: usize = 8192;
 const MAX_BYTES: usize = 400;
 const ID_BYTES: usize = 2;
+/// Where the header has the number of answers.
+const ANCOUNT: Range<usize> = 6..8;
 
 #[derive(Default)]
 pub struct ResponseCache {
-    /// The zone's, when these were made.
+    /// The version of the zone from which the replies were made.
     version: u64,
     /// By the query without its ID.
     replies: HashMap<Box<[u8]>, Vec<u8>>,
@@ -27,19 +30,20 @@ impl ResponseCache {
         Some(reply)
     }
 
-    /// Call it after a `get` that found nothing. Several answers are shuffled each time, and so not
-    /// kept.
-    pub fn keep(&mut self, query: &[u8], reply: &[u8]) {
-        let has_one_order = matches!(reply.get(6..8), Some([0, 0 | 1]));
-        if let Some(rest) = query
-            .get(ID_BYTES..)
-            .filter(|_| has_one_order && query.len() + reply.len() <= MAX_BYTES)
-        {
-            if self.replies.len() == MAX_ENTRIES {
-                self.replies.clear();
-            }
-            self.replies.insert(rest.into(), reply.into());
+    /// Call this after a `get` that found nothing, so that the reply belongs to that version.
+    pub fn insert(&mut self, query: &[u8], reply: &[u8]) {
+        // Several answers are shuffled anew for each query, so such a reply is not kept.
+        let has_one_order = matches!(reply.get(ANCOUNT), Some([0, 0 | 1]));
+        if !has_one_order || query.len() + reply.len() > MAX_BYTES {
+            return;
         }
+        let Some(key) = query.get(ID_BYTES..) else {
+            return;
+        };
+        if self.replies.len() == MAX_ENTRIES {
+            self.replies.clear();
+        }
+        self.replies.insert(key.into(), reply.into());
     }
 }
 
@@ -50,8 +54,8 @@ mod tests {
     #[test]
     fn a_reply_gets_the_new_id_and_lasts_until_the_zone_changes() {
         let mut responses = ResponseCache::default();
-        responses.keep(&[1, 1, 7], &[1, 1, 0, 0, 0, 1, 0, 1]);
-        responses.keep(&[1, 1, 8], &[1, 1, 0, 0, 0, 1, 0, 2]);
+        responses.insert(&[1, 1, 7], &[1, 1, 0, 0, 0, 1, 0, 1]);
+        responses.insert(&[1, 1, 8], &[1, 1, 0, 0, 0, 1, 0, 2]);
         assert_eq!(
             responses.get(0, &[5, 6, 7]),
             Some(&[5, 6, 0, 0, 0, 1, 0, 1][..])

@@ -16,6 +16,11 @@ pub struct Telemetry {
 }
 
 impl Telemetry {
+    /// The count of queries that `source` has answered.
+    pub(crate) fn answered_from(&self, source: &'static str) -> Counter {
+        self.queries.get_or_create(&[("source", source)]).clone()
+    }
+
     pub(crate) fn report(&self, topic: Topic, finding: Option<Finding>) {
         self.findings.report(topic, finding.into_iter().collect());
     }

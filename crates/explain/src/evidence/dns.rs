@@ -1,6 +1,6 @@
 //! Asks the cluster's DNS for each name that a pod's resolver would try.
 
-use marline_dataplane::host::search_domains;
+use marline_dns::search_domains;
 use marline_model::dns::{names_tried, search_list};
 
 use super::snapshot::{DnsAttempt, Snapshot};

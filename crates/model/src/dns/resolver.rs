@@ -29,14 +29,11 @@ pub fn names_tried(name: &str, search: &[String]) -> Vec<String> {
         .iter()
         .map(|suffix| format!("{name}.{}", suffix.trim_end_matches('.')))
         .collect();
-    names.insert(
-        if name.matches('.').count() >= NDOTS {
-            0
-        } else {
-            names.len()
-        },
-        name.to_owned(),
-    );
+    if name.matches('.').count() >= NDOTS {
+        names.insert(0, name.to_owned());
+    } else {
+        names.push(name.to_owned());
+    }
     names
 }
 
@@ -44,6 +41,34 @@ pub fn names_tried(name: &str, search: &[String]) -> Vec<String> {
 #[derive(Clone, Debug, PartialEq)]
 pub enum DnsAnswer {
     Found(Vec<IpAddr>),
+    /// NXDOMAIN.
     Missing,
+    /// Any other response code, or no answer in time.
     Failure,
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_pods_search_list_has_no_second_copy_of_the_clusters_suffixes() {
+        let of_host = vec!["other.svc.k8s".to_owned(), "corp.example".to_owned()];
+        assert_eq!(
+            search_list("shop", "k8s", of_host),
+            ["shop.svc.k8s", "svc.k8s", "k8s", "corp.example"]
+        );
+    }
+
+    #[test]
+    fn the_dots_in_a_name_decide_when_it_is_tried_as_it_is() {
+        for (name, tried) in [
+            ("web", "web.k8s web"),
+            ("web.", "web"),
+            ("a.b.c.d.e", "a.b.c.d.e.k8s a.b.c.d.e"),
+            ("a.b.c.d.e.f", "a.b.c.d.e.f a.b.c.d.e.f.k8s"),
+        ] {
+            assert_eq!(names_tried(name, &["k8s.".to_owned()]).join(" "), tried);
+        }
+    }
 }

@@ -40,11 +40,7 @@ impl Sandbox {
             .map(|address| format!("{address}\t{}\n", args.name))
             .collect();
         let resolv_conf = attached.dns.as_ref().map(|(server, domain)| {
-            let search = dns::search_list(
-                &args.namespace,
-                domain,
-                marline_dataplane::host::search_domains(),
-            );
+            let search = dns::search_list(&args.namespace, domain, marline_dns::search_domains());
             format!(
                 "nameserver {server}\nsearch {}\noptions ndots:{}\n",
                 search.join(" "),
