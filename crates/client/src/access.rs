@@ -36,7 +36,7 @@ fn chain(error: &dyn std::error::Error) -> String {
     text
 }
 
-fn from<E: std::error::Error>(origin: &str) -> impl FnOnce(E) -> ConnectError {
+fn blame<E: std::error::Error>(origin: &str) -> impl FnOnce(E) -> ConnectError {
     move |error| ConnectError {
         origin: origin.to_owned(),
         cause: chain(&error),
@@ -52,7 +52,7 @@ impl Access {
                 Kubeconfig::read_from(path),
             ),
             None if !has("KUBECONFIG") && has("KUBERNETES_SERVICE_HOST") => {
-                return Config::incluster().map_err(from("the pod's service account"));
+                return Config::incluster().map_err(blame("the pod's service account"));
             }
             None => (
                 "the default kubeconfig (name another with --kubeconfig)".to_owned(),
@@ -63,9 +63,9 @@ impl Access {
             context: self.context.clone(),
             ..KubeConfigOptions::default()
         };
-        Config::from_custom_kubeconfig(file.map_err(from(&origin))?, &options)
+        Config::from_custom_kubeconfig(file.map_err(blame(&origin))?, &options)
             .await
-            .map_err(from(&origin))
+            .map_err(blame(&origin))
     }
 
     /// The API's URL. Unlike `client`, this runs no credential plugin.
@@ -79,7 +79,7 @@ impl Access {
         if let Some(url) = &self.api_server {
             config.cluster_url = url
                 .parse()
-                .map_err(from(&format!("the API address {url:?}")))?;
+                .map_err(blame(&format!("the API address {url:?}")))?;
         }
         Client::new(config)
     }
@@ -87,11 +87,11 @@ impl Access {
 
 impl Client {
     pub async fn from_kubeconfig_text(text: &str) -> Result<Client, ConnectError> {
-        let file = Kubeconfig::from_yaml(text).map_err(from("the kubeconfig"))?;
+        let file = Kubeconfig::from_yaml(text).map_err(blame("the kubeconfig"))?;
         Client::new(
             Config::from_custom_kubeconfig(file, &KubeConfigOptions::default())
                 .await
-                .map_err(from("the kubeconfig"))?,
+                .map_err(blame("the kubeconfig"))?,
         )
     }
 
@@ -100,27 +100,24 @@ impl Client {
         // Callers know better whether and when to try again.
         config.default_retry = false;
         let server = config.cluster_url.clone();
-        let local = server.host().is_some_and(|host| {
+        let is_local = server.host().is_some_and(|host| {
             host == "localhost" || host.trim_matches(['[', ']']).parse().is_ok_and(is_private)
         });
-        if local {
-            config.proxy_url = config.proxy_url.filter(|_| {
-                std::env::var_os("HTTPS_PROXY")
-                    .or(std::env::var_os("https_proxy"))
-                    .is_none()
-            });
+        let is_set = |name| std::env::var_os(name).is_some();
+        // A proxy from the environment is for the web. One from the kubeconfig alone is kept.
+        if is_local && (is_set("HTTPS_PROXY") || is_set("https_proxy")) {
+            config.proxy_url = None;
         }
         Ok(Client {
             kube: config
                 .try_into()
-                .map_err(from("the kubeconfig's credentials"))?,
+                .map_err(blame("the kubeconfig's credentials"))?,
             server,
-            returned: Default::default(),
+            reconnected: Default::default(),
         })
     }
 }
 
-/// A web proxy named in the environment cannot be meant for these.
 fn is_private(address: std::net::IpAddr) -> bool {
     match address {
         std::net::IpAddr::V4(address) => address.is_loopback() || address.is_private(),
