@@ -1,227 +1,255 @@
-//! Applies what was recorded, at once, together with whatever else has arrived meanwhile.
+//! Plans what was recorded, at once, and hands the delta to its consumers.
 
-use std::os::fd::OwnedFd;
+use std::os::fd::{BorrowedFd, OwnedFd};
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use marline_client::{Backoff, kinds};
-use marline_dataplane::host::read_host;
-use marline_model::finding::{Code, Finding};
+use marline_dataplane::{Applied, Dataplane};
+use marline_model::finding::{Code, Finding, Reporter, Topic};
+use marline_model::services::Conflict;
+use marline_model::{dns, node};
 use tokio::io::unix::AsyncFd;
-use tokio::task::JoinHandle;
+use tokio::task::spawn_local;
 
-use crate::health_checks::HealthChecks;
-use crate::{Agent, Error, State, events, firewall, ipam, node, peers, watches};
-use marline_dns::Server;
+use crate::agent::{Agent, DataplaneRequest};
+use crate::api_writes::events::{self, Subject};
+use crate::error::Error;
+use crate::ipam::Ipam;
+use crate::sources::firewalls::FirewallSource;
+use crate::sources::host::HostSource;
+use crate::sources::remote_pods::RemotePods;
+use crate::status::HealthChecks;
 
-/// Changes to the host come in bursts, and each look at it reads all its routes.
-const HOST_DELAY: Duration = Duration::from_millis(50);
-const FIREWALL_DELAY: Duration = Duration::from_millis(500);
-const SAVE_PAUSE: Duration = Duration::from_secs(1);
-/// Listing a large cluster's pods is dear, so the watch outlasts short gaps in the need for it.
-const REMOTE_PODS_LINGER: Duration = Duration::from_secs(300);
+const SAVE_RETRY_PAUSE: Duration = Duration::from_secs(1);
+const LONGEST_ROUTE_RETRY_PAUSE: Duration = Duration::from_secs(2);
+const SHOWN_ROUTE_FAILURES: usize = 5;
+
+/// Those that the delta goes to. One whose feature is off is `None`.
+pub struct Consumers {
+    pub dataplane: Dataplane,
+    pub health_checks: Option<HealthChecks>,
+    pub dns: Option<marline_dns::Server>,
+    pub ipam: Option<Rc<Ipam>>,
+}
 
 pub struct MainLoop {
     agent: Rc<Agent>,
-    health_checks: HealthChecks,
-    dns: Option<Server>,
-    remote_pods: Option<(JoinHandle<()>, Instant)>,
+    pub consumers: Consumers,
+    host: HostSource,
+    firewalls: FirewallSource,
+    remote_pods: RemotePods,
+    /// The requests that could not be answered yet.
+    waiting: Vec<DataplaneRequest>,
     backoff: Backoff,
-    /// Nothing is written before this, after a failed commit.
+    /// After a failed commit, nothing is written before this.
     paused_until: Option<Instant>,
     retry_at: Option<Instant>,
 }
 
 impl MainLoop {
-    pub fn new(agent: Rc<Agent>, health_checks: HealthChecks, dns: Option<Server>) -> Self {
+    pub fn new(agent: Rc<Agent>, consumers: Consumers) -> Self {
         MainLoop {
             agent,
-            health_checks,
-            dns,
-            remote_pods: None,
+            consumers,
+            host: HostSource::default(),
+            firewalls: FirewallSource::default(),
+            remote_pods: RemotePods::default(),
+            waiting: Vec::new(),
             backoff: Backoff::default(),
             paused_until: None,
             retry_at: None,
         }
     }
 
-    /// Works out what follows from the recorded changes, and writes nothing.
-    pub fn plan(&mut self) {
-        let agent = self.agent.clone();
-        agent.with(|state| {
-            let node_changed = std::mem::take(&mut state.node_dirty);
-            if node_changed {
-                node::plan(&agent, state);
-                agent.node_planned.notify_waiters();
-            }
-            self.plan_services(state);
-            if let Some(dns) = self.dns.as_mut().filter(|_| node_changed) {
-                let pools = state.pools.iter().map(|pool| pool.cidr);
-                dns.configure(
-                    state.own.dns,
-                    pools.chain(state.own.service_ranges.clone()).collect(),
-                );
-            }
-            if let Some(pods) = agent.pods() {
-                peers::plan(&agent, pods, state, node_changed);
-                let update = state.policy.take_updates();
-                state.dataplane.update_policy(&update);
-            }
-        });
-        let (needed, possible) =
-            agent.with(|state| (state.policy.needs_all_pods(), state.policy.has_policies()));
-        if needed {
-            self.remote_pods
-                .get_or_insert_with(|| (watches::start_remote_pods(&agent), Instant::now()))
-                .1 = Instant::now();
-        } else if let Some((watch, _)) = self
-            .remote_pods
-            .take_if(|(_, last)| !possible || last.elapsed() > REMOTE_PODS_LINGER)
-        {
-            watch.abort();
-            agent
-                .status
-                .set_findings(&format!("watch {}", watches::REMOTE_PODS), None);
-            agent.with(|state| {
-                state.unsynced.remove(watches::REMOTE_PODS);
-                state.policy.forget_remote_pods();
-            });
-        }
-        agent
-            .status
-            .metrics
-            .watches_all_pods
-            .set(self.remote_pods.is_some().into());
-    }
-
-    fn plan_services(&mut self, state: &mut State) {
-        let update = state.services.take_updates();
-        if let Some(dns) = &self.dns {
-            for (name, _) in &update.services {
-                dns.set(name, state.services.catalog().get(name).cloned());
-            }
-        }
-        if self.agent.config.services.is_some() {
-            self.health_checks.update(&update.services);
-        }
-        update
-            .frontends
-            .into_iter()
-            .for_each(|(frontend, dispatch)| state.dataplane.set_frontend(frontend, dispatch));
-        for (loser, frontend, winner) in update.conflicts {
-            events::warn::<kinds::Service>(
-                &self.agent,
-                &loser,
-                "",
-                "AddressInUse",
-                &format!("{frontend} belongs to Service {winner}"),
-            );
-        }
-    }
-
-    pub fn apply(&mut self, started: Instant) -> Result<(), marline_dataplane::Error> {
-        let (agent, metrics) = (&self.agent, &self.agent.status.metrics);
-        metrics.note_queued();
-        let outcome = agent.with(|state| state.dataplane.apply());
-        let fix = "The last good rules stay, and the agent keeps trying.";
-        agent.status.set_findings(
-            "commit",
-            outcome
-                .as_ref()
-                .err()
-                .map(|error| Finding::error(Code::RulesMissing, error, fix)),
-        );
-        agent.status.note_commit(outcome.is_ok());
-        let applied = outcome.inspect_err(|_| {
-            self.paused_until = Some(Instant::now() + self.backoff.next_pause())
-        })?;
-        metrics.note_update(
-            started.elapsed(),
-            applied.kernel_time,
-            agent.with(|state| std::mem::take(&mut state.triggers)),
-        );
-        metrics.route_readings.inc_by(applied.read_routes.into());
-        for part in applied.repaired {
-            tracing::warn!("repaired the {part} that other software had changed");
-            metrics.repairs.get_or_create(&[("part", part)]).inc();
-        }
-        self.retry_at = (!applied.route_failures.is_empty())
-            .then(|| Instant::now() + self.backoff.next_pause().min(Duration::from_secs(2)));
-        if self.retry_at.is_none() {
-            self.backoff = Backoff::default();
-        }
-        agent.status.set_findings(
-            "routes",
-            applied.route_failures.into_iter().take(5).map(|failure| {
-                Finding::error(Code::RulesMissing, failure, "The agent keeps trying.")
-            }),
-        );
-        // A failure shows in the status, and fails the ADD that depends on it.
-        if agent.with(|state| ipam::save(agent, state)).is_err() {
-            self.retry_at.get_or_insert(Instant::now() + SAVE_PAUSE);
-        }
-        Ok(())
-    }
-
     pub async fn run(mut self) -> Result<(), Error> {
         let agent = self.agent.clone();
-        let watch = |index: usize| -> std::io::Result<AsyncFd<OwnedFd>> {
-            let socket = agent.state().dataplane.monitors()[index].try_clone_to_owned()?;
-            // SAFETY: an `OwnedFd` keeps its one descriptor open for as long as it lives.
-            Ok(unsafe { AsyncFd::register_with_interest(socket, tokio::io::Interest::READABLE) }?)
-        };
-        let (rules, routes) = (
-            watch(0).map_err(Error::Setup)?,
-            watch(1).map_err(Error::Setup)?,
-        );
-        let (mut host_due, mut firewall_due) = (None, Some(Instant::now()));
+        let [rules, routes] = self.consumers.dataplane.monitors().map(register);
+        let (rules, routes) = (rules.map_err(Error::Setup)?, routes.map_err(Error::Setup)?);
+        spawn_local(self.host.clone().run(agent.clone()));
+        spawn_local(self.firewalls.clone().run(agent.clone()));
         loop {
-            let due = [host_due, firewall_due, self.paused_until, self.retry_at]
-                .into_iter()
-                .flatten()
-                .min();
+            let due = self.paused_until.into_iter().chain(self.retry_at).min();
             let notice = tokio::select! {
-                () = agent.edited.notified() => None,
+                () = agent.recorded.notified() => None,
                 ready = rules.readable() => ready.ok(),
                 ready = routes.readable() => ready.ok(),
                 () = sleep_until(due) => None,
             };
             let started = Instant::now();
-            let is_due = |time: &mut Instant| *time <= started;
             agent.status.note_busy(Some(started));
             if let Some(mut ready) = notice {
                 ready.clear_ready();
-                let seen = agent.with(|state| state.dataplane.observe());
-                agent.with(|state| {
-                    seen.removed_pod_links
-                        .iter()
-                        .for_each(|link| ipam::release_if_gone(&agent, state, link))
-                });
-                if seen.overrun {
-                    agent.with(|state| ipam::release_all_gone(&agent, state));
-                }
-                host_due = host_due.or(seen.host.then(|| started + HOST_DELAY));
-                firewall_due = firewall_due.or(seen.firewall.then(|| started + FIREWALL_DELAY));
+                self.observe_kernel();
             }
-            if host_due.take_if(is_due).is_some() {
-                match read_host() {
-                    Ok(host) => agent.with(|state| state.set_host(host)),
-                    Err(_) => host_due = Some(started + FIREWALL_DELAY),
-                }
-            }
-            if firewall_due.take_if(is_due).is_some() {
-                firewall::check(&agent);
-            }
-            self.paused_until.take_if(is_due);
-            self.retry_at.take_if(is_due);
+            self.paused_until.take_if(|time| *time <= started);
+            self.retry_at.take_if(|time| *time <= started);
             self.plan();
+            self.serve_requests();
             if self.paused_until.is_none() {
+                // A failure has become a finding, and is retried.
                 let _ = self.apply(started);
             }
             agent.status.note_busy(None);
             agent.applied.notify_waiters();
         }
     }
+
+    /// Passes on what other software has changed in the kernel to the sources that read it.
+    fn observe_kernel(&mut self) {
+        let seen = self.consumers.dataplane.observe();
+        if let Some(ipam) = &self.consumers.ipam {
+            for link in &seen.removed_pod_links {
+                ipam.release_if_gone(link);
+            }
+            if seen.overrun {
+                spawn_local(ipam.clone().release_all_gone());
+            }
+        }
+        if seen.host {
+            self.host.note_change();
+        }
+        if seen.firewall {
+            self.firewalls.note_change();
+        }
+    }
+
+    /// Hands the consumers what follows from the recorded inputs. Writes nothing to the kernel.
+    pub fn plan(&mut self) {
+        let (agent, consumers) = (&self.agent, &mut self.consumers);
+        let delta = agent.take_delta();
+        consumers.dataplane.record(&delta);
+        if let Some(update) = &delta.node {
+            announce_node(agent, update);
+        }
+        if let Some(server) = &mut consumers.dns {
+            update_dns(server, delta.dns);
+        }
+        if let Some(health_checks) = &mut consumers.health_checks {
+            health_checks.update(&delta.services.services);
+        }
+        if let Some(ipam) = consumers.ipam.as_ref().filter(|_| delta.reconcile_ipam) {
+            ipam.reconcile.notify_one();
+        }
+        for Conflict {
+            frontend,
+            winner,
+            loser,
+        } in &delta.services.conflicts
+        {
+            let message = format!("{frontend} belongs to Service {winner}");
+            events::warn(
+                agent,
+                Subject::of::<kinds::Service>(loser, ""),
+                "AddressInUse",
+                &message,
+            );
+        }
+        for (topic, findings) in delta.findings.0 {
+            agent.status.report(topic, findings);
+        }
+        self.remote_pods.follow_demand(agent);
+    }
+
+    fn serve_requests(&mut self) {
+        let dataplane = &mut self.consumers.dataplane;
+        let earlier = std::mem::take(&mut self.waiting);
+        for request in earlier.into_iter().chain(self.agent.take_requests()) {
+            match request {
+                DataplaneRequest::Settle(done) => dataplane.when_settled(move || _ = done.send(())),
+                DataplaneRequest::IsRouted(link, answer) => {
+                    _ = answer.send(dataplane.routes_to(&link))
+                }
+                DataplaneRequest::AwaitWithdrawal(addresses, done) => {
+                    if !addresses.iter().any(|address| dataplane.sends_to(*address)) {
+                        let _ = done.send(());
+                    } else if !done.is_closed() {
+                        self.waiting
+                            .push(DataplaneRequest::AwaitWithdrawal(addresses, done));
+                    }
+                }
+                DataplaneRequest::ResyncRoutes => dataplane.doubt_routes(),
+            }
+        }
+    }
+
+    /// Writes to the kernel and the lease file, and sets the time for another try if one is needed.
+    pub fn apply(&mut self, started: Instant) -> Result<(), marline_dataplane::Error> {
+        let status = &self.agent.status;
+        status.metrics.note_queued();
+        let outcome = self.consumers.dataplane.apply();
+        let fix = "The last good rules stay, and the agent keeps trying.";
+        let finding = outcome
+            .as_ref()
+            .err()
+            .map(|it| Finding::error(Code::RulesMissing, it, fix));
+        status.set_finding(Topic::Nftables, finding);
+        status.note_commit(outcome.is_ok());
+        let applied = outcome.inspect_err(|_| {
+            self.paused_until = Some(Instant::now() + self.backoff.next_pause());
+        })?;
+        if applied.route_failures.is_empty() {
+            (self.retry_at, self.backoff) = (None, Backoff::default());
+        } else {
+            let pause = self.backoff.next_pause().min(LONGEST_ROUTE_RETRY_PAUSE);
+            self.retry_at = Some(Instant::now() + pause);
+        }
+        report_applied(&self.agent, applied, started.elapsed());
+        // A failure shows in the status, and fails the ADD that depends on it.
+        if self
+            .consumers
+            .ipam
+            .as_ref()
+            .is_some_and(|ipam| ipam.save().is_err())
+        {
+            self.retry_at
+                .get_or_insert(Instant::now() + SAVE_RETRY_PAUSE);
+        }
+        Ok(())
+    }
+}
+
+fn announce_node(agent: &Agent, update: &node::Update) {
+    if let Some(choice) = &update.new_address {
+        let (own, reason) = (&choice.primary, &choice.reason);
+        tracing::info!("cluster traffic uses {} on {}: {reason}", own.net, own.link);
+    }
+    agent.status.set_leaving(update.leaving);
+    agent.node_planned.notify_waiters();
+}
+
+/// The Services go in first, because an open socket takes the queries away from the fallback.
+fn update_dns(server: &mut marline_dns::Server, update: dns::Update) {
+    for (name, entry) in update.services {
+        server.set(&name, entry);
+    }
+    if let Some(settings) = update.settings {
+        server.configure(settings.address, settings.ranges);
+    }
+}
+
+fn report_applied(agent: &Agent, applied: Applied, elapsed: Duration) {
+    let metrics = &agent.status.metrics;
+    metrics.note_update(elapsed, applied.kernel_time);
+    metrics.route_readings.inc_by(applied.read_routes.into());
+    for part in applied.repaired {
+        tracing::warn!("repaired the {part} that other software had changed");
+        metrics.repairs.get_or_create(&[("part", part)]).inc();
+    }
+    let failures = applied
+        .route_failures
+        .into_iter()
+        .take(SHOWN_ROUTE_FAILURES);
+    let finding = |failure| Finding::error(Code::RulesMissing, failure, "The agent keeps trying.");
+    agent
+        .status
+        .report(Topic::Routes, failures.map(finding).collect());
+}
+
+fn register(monitor: BorrowedFd) -> std::io::Result<AsyncFd<OwnedFd>> {
+    let socket = monitor.try_clone_to_owned()?;
+    // SAFETY: an `OwnedFd` keeps its one descriptor open for as long as it lives.
+    Ok(unsafe { AsyncFd::register_with_interest(socket, tokio::io::Interest::READABLE) }?)
 }
 
 async fn sleep_until(time: Option<Instant>) {

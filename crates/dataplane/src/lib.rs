@@ -1,6 +1,6 @@
 //! Turns the plan into kernel objects, and keeps them there.
 //!
-//! The setters only record. [`Dataplane::apply`] writes what differs, and is the only thing that
+//! [`Dataplane::record`] takes a delta. [`Dataplane::apply`] writes what differs, and is the only thing that
 //! does.
 
 mod fast_path;
@@ -17,7 +17,6 @@ mod sweeper;
 mod table;
 mod watch;
 
-use std::collections::HashMap;
 use std::net::IpAddr;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::Arc;
@@ -25,10 +24,10 @@ use std::time::{Duration, Instant};
 
 use fast_path::FastPath;
 use hooks::slot;
-use ipnet::IpNet;
 use marline_model::net::IpFamily;
 use marline_model::node::Network;
-use marline_model::pods::leases::Lease;
+use marline_model::plan::PlanDelta;
+use marline_model::pods::HostPortChange;
 use marline_model::routing::Peer;
 use marline_model::services::{Backends, Dispatch, Frontend, FrontendType};
 pub use marline_netlink::Error;
@@ -39,7 +38,7 @@ use policy::PolicyTable;
 pub use policy::read_drops;
 use routes::Routes;
 use services::ServiceTable;
-pub use services::{Settings as ServiceSettings, read_frontends};
+pub use services::read_frontends;
 use sweeper::Job;
 use table::Table;
 pub use watch::Observed;
@@ -84,7 +83,6 @@ pub struct Dataplane {
     tables: Tables,
     routes: Routes,
     fast_path: FastPath,
-    leases: HashMap<String, Lease>,
     sweeper: sweeper::Queue,
     /// Held back until the rules that they depend on are in the kernel.
     sweeps: Vec<Job>,
@@ -120,7 +118,6 @@ impl Dataplane {
             routing,
             routes: Routes::default(),
             fast_path: FastPath::default(),
-            leases: HashMap::new(),
             sweeper: sweeper::Queue::start()?,
             sweeps: Vec::new(),
             started: false,
@@ -140,22 +137,102 @@ impl Dataplane {
         self.fast_path.start(wanted, report);
     }
 
-    pub fn configure_services(&mut self, settings: &ServiceSettings) {
-        self.tables
-            .services
-            .iter_mut()
-            .for_each(|table| table.configure(settings));
+    /// Takes the data plane's parts of a delta. The next `apply` writes them.
+    pub fn record(&mut self, delta: &PlanDelta) {
+        if let Some(network) = delta.node.as_ref().and_then(|it| it.network.as_ref()) {
+            self.configure_network(network);
+        }
+        if let Some(settings) = &delta.services.settings {
+            for table in &mut self.tables.services {
+                table.configure(settings);
+            }
+        }
+        for (frontend, dispatch) in &delta.services.frontends {
+            self.set_frontend(*frontend, dispatch);
+        }
+        for (name, peer) in &delta.routing.peers {
+            self.set_peer(name, peer.clone());
+        }
+        if let Some(ranges) = &delta.routing.off_link_ranges {
+            for table in &mut self.tables.pods {
+                table.keep_off_links(ranges);
+            }
+        }
+        for (link, addresses) in &delta.pods.links {
+            self.fast_path.set_pod(link, addresses.is_some());
+            self.routes.set_pod(link, addresses.clone());
+        }
+        for change in &delta.pods.host_ports {
+            self.set_host_port(change);
+        }
+        self.fast_path.update_policy(&delta.policy);
+        for table in &mut self.tables.policy {
+            table.update(&delta.policy);
+        }
+        self.forget([&delta.pods.released[..], &delta.policy.departed].concat());
     }
 
-    pub fn set_frontend(&mut self, frontend: Frontend, now: Option<Arc<Dispatch>>) {
+    fn configure_network(&mut self, network: &Network) {
+        for table in &mut self.tables.pods {
+            table.configure(network);
+        }
+        self.fast_path.configure(network);
+        self.routes.configure(network.clone());
+    }
+
+    fn set_frontend(&mut self, frontend: Frontend, now: &Option<Arc<Dispatch>>) {
         if let Some(table) = self.tables.services.get_mut(slot(frontend.address)) {
             let before = table.set(frontend, now.clone());
             self.sweeps.push(Job::Frontend {
                 frontend,
-                now,
+                now: now.clone(),
                 before,
             });
         }
+    }
+
+    fn set_peer(&mut self, name: &str, peer: Option<Peer>) {
+        let old = self.routes.set_peer(name, peer.clone());
+        for (version, present) in [(old, false), (peer, true)] {
+            for (address, _) in version.iter().flat_map(|peer| &peer.addresses) {
+                if let Some(table) = self.tables.pods.get_mut(slot(*address)) {
+                    table.mark_node(*address, present);
+                }
+            }
+        }
+    }
+
+    fn set_host_port(&mut self, change: &HostPortChange) {
+        let HostPortChange {
+            frontend,
+            before,
+            now,
+        } = *change;
+        let Some(table) = self.tables.pods.get_mut(slot(frontend.address)) else {
+            return;
+        };
+        if let Some(target) = before {
+            table.mark_host_port(&frontend, target, false);
+        }
+        if let Some(target) = now {
+            table.mark_host_port(&frontend, target, true);
+        }
+        // A UDP flow that began before the pod would otherwise keep missing it.
+        let dispatch = |target| Dispatch {
+            service: Default::default(),
+            created: 0,
+            frontend_type: FrontendType::NodePort,
+            backends: Backends::To([target].into_iter().collect()),
+            from_outside: None,
+            affinity_seconds: None,
+            allowed_sources: None,
+            nearby: [].into(),
+        };
+        self.sweeps.push(Job::Frontend {
+            frontend,
+            now: now.map(dispatch).map(Arc::new),
+            before: None,
+        });
     }
 
     /// Whether any Service may send new connections to this address of a local pod.
@@ -166,118 +243,15 @@ impl Dataplane {
             .is_some_and(|table| table.sends_to(address))
     }
 
-    pub fn configure_network(&mut self, network: Network) {
-        self.tables
-            .pods
-            .iter_mut()
-            .for_each(|table| table.configure(&network));
-        self.fast_path.configure(&network);
-        let moved = network.port_addresses != self.routes.network.port_addresses;
-        let leases: Vec<_> = self.leases.values().filter(|_| moved).cloned().collect();
-        leases
-            .iter()
-            .for_each(|lease| self.mark_host_ports(lease, false));
-        self.routes.configure(network);
-        leases
-            .iter()
-            .for_each(|lease| self.mark_host_ports(lease, true));
-    }
-
-    /// Drops what pods send from one of these ranges to another by way of the latter's link.
-    pub fn keep_off_links(&mut self, ranges: &[(IpNet, &str)]) {
-        let tables = self.tables.pods.iter_mut();
-        tables.for_each(|table| table.keep_off_links(ranges));
-    }
-
-    pub fn set_peer(&mut self, name: &str, peer: Option<Peer>) {
-        let old = self.routes.set_peer(name, peer.clone());
-        for (version, present) in [(old, false), (peer, true)] {
-            for (address, _) in version.iter().flat_map(|peer| &peer.addresses) {
-                self.tables
-                    .pods
-                    .get_mut(slot(*address))
-                    .into_iter()
-                    .for_each(|table| table.mark_node(*address, present));
-            }
-        }
-    }
-
-    pub fn set_pod(&mut self, link: &str, lease: Option<Lease>) {
-        self.fast_path.set_pod(link, lease.is_some());
-        self.routes
-            .set_pod(link, lease.as_ref().map(|lease| lease.addresses.clone()));
-        if let Some(old) = self.leases.remove(link) {
-            self.mark_host_ports(&old, false);
-            // Two sandboxes can have one host port for a moment, and the element may be the old
-            // one's.
-            let shares = |other: &&Lease| {
-                other
-                    .host_ports
-                    .iter()
-                    .any(|port| old.host_ports.iter().any(|own| own.port == port.port))
-            };
-            for other in self
-                .leases
-                .values()
-                .filter(shares)
-                .cloned()
-                .collect::<Vec<_>>()
-            {
-                self.mark_host_ports(&other, false);
-                self.mark_host_ports(&other, true);
-            }
-            self.forget(old.addresses);
-        }
-        if let Some(lease) = lease {
-            self.mark_host_ports(&lease, true);
-            self.leases.insert(link.to_owned(), lease);
-        }
-    }
-
     pub fn routes_to(&self, pod_link: &str) -> bool {
         self.routes.has_pod(pod_link)
     }
 
     /// Drops the tracked connections of addresses that have lost their pods.
     pub fn forget(&mut self, addresses: Vec<IpAddr>) {
-        self.sweeps.push(Job::Forget(addresses));
-    }
-
-    fn mark_host_ports(&mut self, lease: &Lease, present: bool) {
-        for (frontend, target) in pods::host_ports(lease, &self.routes.network.port_addresses) {
-            self.tables
-                .pods
-                .get_mut(slot(frontend.address))
-                .into_iter()
-                .for_each(|table| table.mark_host_port(&frontend, target, present));
-            // A UDP flow that began before the pod would otherwise keep missing it.
-            let dispatch = || Dispatch {
-                service: lease.pod.clone().unwrap_or_default(),
-                created: 0,
-                frontend_type: FrontendType::NodePort,
-                backends: Backends::To([target].into_iter().collect()),
-                from_outside: None,
-                affinity_seconds: None,
-                allowed_sources: None,
-                nearby: [].into(),
-            };
-            self.sweeps.push(Job::Frontend {
-                frontend,
-                now: present.then(|| Arc::new(dispatch())),
-                before: None,
-            });
+        if !addresses.is_empty() {
+            self.sweeps.push(Job::Forget(addresses));
         }
-    }
-
-    pub fn update_policy(&mut self, update: &marline_model::policy::Update) {
-        self.fast_path.update_policy(update);
-        if !update.departed.is_empty() {
-            self.forget(update.departed.clone());
-        }
-        self.tables
-            .policy
-            .iter_mut()
-            .for_each(|table| table.update(update, self.routes.network.dns));
     }
 
     /// Calls `then`, on another thread, once all that is recorded so far has taken full effect.

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use ipnet::IpNet;
 use marline_model::net::{IpFamily, POD_LINK_PREFIX, Protocol, TUNNEL_PORT};
-use marline_model::pods::leases::Lease;
+use marline_model::routing::OffLinkRange;
 use marline_model::services::Frontend;
 use marline_netlink::nftables::Field::{CtState, Destination, InputLink, OutputLink, Source};
 use marline_netlink::nftables::{Datum, Hook, HookPoint, Rule, Set, SetKind, Value, Verdict};
@@ -38,31 +38,6 @@ pub struct PodTable {
 }
 
 type Chain = (&'static str, Option<Hook>, Vec<Rule>);
-
-pub fn host_ports(lease: &Lease, node_addresses: &[IpAddr]) -> Vec<(Frontend, SocketAddr)> {
-    let mut all = Vec::new();
-    for (pod, mapping) in lease
-        .addresses
-        .iter()
-        .flat_map(|pod| lease.host_ports.iter().map(move |mapping| (*pod, mapping)))
-    {
-        let addresses = match mapping.address {
-            Some(address) if !address.is_unspecified() => &[address][..],
-            Some(any) if any.is_ipv4() != pod.is_ipv4() => &[],
-            _ => node_addresses,
-        };
-        let frontend = |address: &IpAddr| Frontend {
-            address: *address,
-            protocol: mapping.protocol,
-            port: mapping.port,
-        };
-        let usable = addresses
-            .iter()
-            .filter(|address| address.is_ipv4() == pod.is_ipv4() && !address.is_loopback());
-        all.extend(usable.map(|address| (frontend(address), SocketAddr::new(pod, mapping.target))));
-    }
-    all
-}
 
 impl PodTable {
     pub fn new(family: IpFamily) -> Self {
@@ -248,21 +223,21 @@ impl PodTable {
 
     /// The chains come after NAT, so that an outside client with an address like a pod's still gets
     /// its answers.
-    pub fn keep_off_links(&mut self, ranges: &[(IpNet, &str)]) {
+    pub fn keep_off_links(&mut self, ranges: &[OffLinkRange]) {
         let own = || {
             ranges
                 .iter()
-                .filter(|(range, _)| self.family.holds(range.addr()))
+                .filter(|it| self.family.holds(it.range.addr()))
         };
         let leaving = |link| self.table.rule().link_is(OutputLink, link);
         let for_pods: Vec<_> = own()
-            .map(|(range, link)| {
+            .map(|OffLinkRange { range, link }| {
                 leaving(link)
                     .within(Destination, *range)
                     .then(goto("stray"))
             })
             .collect();
-        let from_pods = own().map(|(range, _)| {
+        let from_pods = own().map(|OffLinkRange { range, .. }| {
             self.sent_by_pod()
                 .within(Source, *range)
                 .then(Verdict::Drop)

@@ -4,11 +4,10 @@
 use std::collections::HashMap;
 use std::collections::hash_map::Entry;
 use std::fmt::Debug;
-use std::net::IpAddr;
 use std::sync::Arc;
 
 use marline_model::net::{IpFamily, stable_hash};
-use marline_model::policy::{Direction, IpSet, Match, PodPolicy, PolicyRule, Update};
+use marline_model::policy::{Direction, IpSet, Match, Member, PodPolicy, PolicyRule, Update};
 use marline_netlink::Error;
 use marline_netlink::nftables::Field::{
     self, CtState, Destination, InputLink, OutputLink, Port, Source,
@@ -106,8 +105,8 @@ impl PolicyTable {
         }
     }
 
-    pub fn update(&mut self, update: &Update, dns: Option<IpAddr>) {
-        for (group, _) in update.groups.iter().filter(|(_, used)| *used) {
+    pub fn update(&mut self, update: &Update) {
+        for group in &update.new_sets {
             let (prefix, key): (_, &[Field]) = match group.named_port {
                 Some(_) => ("ports", &[Destination, Port]),
                 None => ("pods", &[Destination]),
@@ -120,12 +119,13 @@ impl PolicyTable {
             self.table.add_set(&set);
             self.sets.insert(group.clone(), set);
         }
-        for (group, (address, port), present) in update
+        for change in update
             .members
             .iter()
-            .filter(|(_, (address, _), _)| self.family.holds(*address))
+            .filter(|it| self.family.holds(it.member.address))
         {
-            if let Some(set) = self.sets.get(group) {
+            let (Member { address, port }, present) = (&change.member, &change.present);
+            if let Some(set) = self.sets.get(&change.set) {
                 self.table.mark(
                     set,
                     port.iter()
@@ -135,15 +135,15 @@ impl PolicyTable {
                 );
             }
         }
-        for (link, guard) in &update.guards {
+        for (link, guard) in &update.pods {
             let guard = guard
                 .as_ref()
                 .filter(|guard| guard.own.iter().any(|address| self.family.holds(*address)));
             Direction::BOTH
                 .into_iter()
-                .for_each(|direction| self.set_guard(link, direction, guard, dns));
+                .for_each(|direction| self.set_guard(link, direction, guard));
         }
-        for (group, _) in update.groups.iter().filter(|(_, used)| !used) {
+        for group in &update.unused_sets {
             self.sets
                 .remove(group)
                 .iter()
@@ -190,18 +190,12 @@ impl PolicyTable {
         }
     }
 
-    fn set_guard(
-        &mut self,
-        link: &str,
-        direction: Direction,
-        guard: Option<&PodPolicy>,
-        dns: Option<IpAddr>,
-    ) {
+    fn set_guard(&mut self, link: &str, direction: Direction, guard: Option<&PodPolicy>) {
         let (map, chain) = match direction {
             Direction::Ingress => (&INGRESS, format!("to-{link}")),
             Direction::Egress => (&EGRESS, format!("from-{link}")),
         };
-        let isolated = guard.and_then(|guard| Some((guard, guard.passages(direction)?)));
+        let isolated = guard.and_then(|guard| Some((guard, guard.rules(direction)?)));
         let entry = (link.to_owned(), direction);
         let before = self.guarded.remove(&entry);
         if before.is_some() != isolated.is_some() {
@@ -219,7 +213,7 @@ impl PolicyTable {
                 let name = self.use_passage(direction, passage);
                 rules.push(self.table.rule().then(jump(&name)));
             }
-            rules.extend(self.closing_rules(direction, guard, dns));
+            rules.extend(self.closing_rules(direction, guard));
             self.table.set_chain(&chain, None, rules);
             self.guarded
                 .insert(entry, passages.iter().cloned().collect());
@@ -232,12 +226,7 @@ impl PolicyTable {
     }
 
     /// What the pod may do whatever the policies say, and then the drop.
-    fn closing_rules(
-        &self,
-        direction: Direction,
-        guard: &PodPolicy,
-        dns: Option<IpAddr>,
-    ) -> Vec<Rule> {
+    fn closing_rules(&self, direction: Direction, guard: &PodPolicy) -> Vec<Rule> {
         let (peer, mut rules) = (peer_of(direction), Vec::new());
         rules.extend(
             guard
@@ -246,16 +235,15 @@ impl PolicyTable {
                 .filter(|own| self.family.holds(**own))
                 .map(|own| self.table.rule().within(peer, (*own).into())),
         );
-        if let Some(dns) =
-            dns.filter(|dns| self.family.holds(*dns) && direction == Direction::Egress)
-        {
-            rules.extend(guard.dns.iter().map(|protocol| {
-                self.table
-                    .rule()
-                    .within(Destination, dns.into())
-                    .protocol(protocol.number())
-                    .port(53)
-            }));
+        if direction == Direction::Egress {
+            for dns in guard
+                .dns
+                .iter()
+                .filter(|dns| self.family.holds(dns.address))
+            {
+                let to_server = self.table.rule().within(Destination, dns.address.into());
+                rules.push(to_server.protocol(dns.protocol.number()).port(dns.port));
+            }
         }
         rules
             .into_iter()
@@ -275,7 +263,7 @@ impl PolicyTable {
             }
             rule = rule.between(peer, first, last);
         }
-        if let Some(group) = &allowance.group {
+        if let Some(group) = &allowance.ip_set {
             let set = self.sets.get(group)?;
             rule = rule.in_set(&[peer, Port][..set.key.len()], set);
         }

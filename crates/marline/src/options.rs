@@ -9,7 +9,7 @@ use clap::{ArgAction, Args, ValueEnum};
 use ipnet::IpNet;
 use marline_client::{Access, Client};
 use marline_model::config::{
-    Config, DEFAULT_STATE_DIR, DnsConfig, PodsConfig, ServicesConfig, Tuning, Upstream,
+    Config, DEFAULT_STATE_DIR, DnsConfig, PodsConfig, ServicesConfig, Upstream,
 };
 use marline_model::dns;
 use marline_model::net::Encapsulation;
@@ -255,17 +255,12 @@ impl Daemon {
             cni_bin_dir: self.cni_bin_dir.clone(),
             cni_conf_dir: self.cni_conf_dir.clone(),
             policy: !self.without.contains(&Feature::Policy),
+            fast_path: !self.without.contains(&Feature::FastPath),
             dns: (dns && !self.without.contains(&Feature::Dns)).then(|| DnsConfig {
                 domain: self.cluster_domain.clone(),
                 upstreams: self.dns_upstream.clone(),
             }),
         })
-    }
-
-    pub fn tuning(&self) -> Tuning {
-        let mut tuning = Tuning::default();
-        tuning.without_fast_path = self.without.contains(&Feature::FastPath);
-        tuning
     }
 
     pub fn config(&self, node_name: String, pods: PodsConfig) -> Config {

@@ -5,8 +5,8 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use crate::net::Encapsulation;
+use crate::net::PodSources;
 use crate::node::address::Selector;
-use crate::services::PodSources;
 use ipnet::IpNet;
 
 pub const DEFAULT_STATE_DIR: &str = "/var/lib/marline";
@@ -14,17 +14,19 @@ pub const DEFAULT_STATE_DIR: &str = "/var/lib/marline";
 #[derive(Clone, Debug, Default)]
 pub struct Config {
     pub node_name: String,
+    /// `None` leaves Services to another proxy.
     pub services: Option<ServicesConfig>,
+    /// `None` leaves the pod network to another CNI plugin.
     pub pods: Option<PodsConfig>,
     pub health_address: Option<SocketAddr>,
     pub metrics_address: Option<SocketAddr>,
 }
 
-/// Settings that change how fast traffic goes, and not where.
-#[derive(Clone, Debug, Default)]
-#[non_exhaustive]
-pub struct Tuning {
-    pub without_fast_path: bool,
+impl Config {
+    /// The built-in DNS server's settings, if this agent runs it.
+    pub fn dns(&self) -> Option<&DnsConfig> {
+        self.pods.as_ref()?.dns.as_ref()
+    }
 }
 
 #[derive(Clone, Debug, Default)]
@@ -74,6 +76,7 @@ pub struct PodsConfig {
     pub cni_bin_dir: Option<PathBuf>,
     pub cni_conf_dir: Option<PathBuf>,
     pub policy: bool,
+    pub fast_path: bool,
     pub dns: Option<DnsConfig>,
 }
 

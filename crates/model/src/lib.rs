@@ -1,4 +1,6 @@
 //! Cluster types and the decisions made from them. Nothing here does I/O or reads a clock.
+//!
+//! Start at [`plan`]: it joins the features, each of which has a folder of its own.
 
 pub mod config;
 pub mod dns;

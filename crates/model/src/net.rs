@@ -133,6 +133,35 @@ impl std::str::FromStr for Encapsulation {
     }
 }
 
+/// An address, protocol and port that clients dial.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Frontend {
+    pub address: IpAddr,
+    pub protocol: Protocol,
+    pub port: u16,
+}
+
+impl fmt::Display for Frontend {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(
+            f,
+            "{}/{}",
+            SocketAddr::new(self.address, self.port),
+            self.protocol
+        )
+    }
+}
+
+/// How traffic from pods is told from the rest.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub enum PodSources {
+    #[default]
+    Unknown,
+    Ranges(Vec<IpNet>),
+    Link(String),
+    LinkPrefix(String),
+}
+
 /// Whether a socket bound to `listener` takes connections to `target`. One bound to `::` is taken
 /// to serve both families, as it does by default.
 pub fn accepts(listener: SocketAddr, target: SocketAddr) -> bool {

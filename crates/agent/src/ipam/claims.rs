@@ -9,129 +9,106 @@ use std::time::Duration;
 use ipnet::IpNet;
 use marline_client::ApiError;
 use marline_client::kinds::{AddressBlock, AddressPool};
-use marline_model::ipam::pool::{Block, Loan, block_name, default_block_size};
-use marline_model::node::ranges::{DEFAULT_POD_RANGE, overlaps};
+use marline_cni::protocol::Failure;
+use marline_model::ipam::pool::{Block, Loan, block_name};
 use marline_model::objects::Name;
-use marline_model::objects::well_known::DEFAULT_POOLS;
+use marline_model::plan::{Input, NodePlanner};
 use serde_json::json;
 
-use crate::{Agent, Error};
-use marline_cni::protocol::Failure;
-use marline_model::config::PodsConfig;
+use crate::agent::Agent;
+use crate::error::Error;
 
+/// How long the watch gets to bring a write back.
 const ECHO_TIME: Duration = Duration::from_secs(5);
 const LENDER_TIME: Duration = Duration::from_secs(3);
+/// The first request to a lender, and those for the addresses that it offers instead.
+const MAX_LOAN_REQUESTS: usize = 4;
 
-pub async fn create_default_pools(agent: &Agent, pods: &PodsConfig) -> Result<(), Error> {
-    let missing = agent.with(|state| {
-        let wanted = if pods.pod_ranges.is_empty() && state.pools.is_empty() {
-            vec![DEFAULT_POD_RANGE]
-        } else {
-            pods.pod_ranges.clone()
-        };
-        let has_family = |range: &IpNet| {
-            state
-                .pools
-                .iter()
-                .any(|pool| pool.family().holds(range.addr()))
-        };
-        let (present, missing): (Vec<_>, Vec<_>) = wanted.into_iter().partition(has_family);
-        for range in present
-            .into_iter()
-            .filter(|range| !state.pools.iter().any(|pool| pool.cidr == *range))
-        {
-            tracing::warn!("--pod-cidr {range} is not used: the cluster has its pools already");
-        }
-        let services: Vec<_> = state
-            .service_ranges
-            .values()
-            .flatten()
-            .chain(&pods.service_ranges)
-            .copied()
-            .collect();
-        overlaps(&missing, &services, &state.host)
-            .into_iter()
-            .find(|overlap| overlap.role == "pod")
-            .map_or(Ok(missing), Err)
-    })?;
-    for range in missing {
-        let name = DEFAULT_POOLS[usize::from(range.addr().is_ipv6())];
-        let pool = json!({
-            "metadata": {"name": name},
-            "spec": {"cidr": range, "blockSize": default_block_size(range), "natOutgoing": true},
+/// A conflict means that another node was first, which the watch will show.
+fn unless_conflict<T>(outcome: Result<T, ApiError>) -> Result<(), ApiError> {
+    match outcome {
+        Err(error) if error.code() != Some(409) => Err(error),
+        _ => Ok(()),
+    }
+}
+
+fn block_at(planner: &NodePlanner, range: IpNet) -> Option<&Block> {
+    planner.ipam().blocks().get(range)
+}
+
+pub async fn create_default_pools(agent: &Agent) -> Result<(), Error> {
+    let pools = agent.planner().default_pools()?;
+    for range in pools.ignored {
+        tracing::warn!("--pod-cidr {range} is not used: the cluster has its pools already");
+    }
+    for pool in pools.missing {
+        let object = json!({
+            "metadata": {"name": pool.name},
+            "spec": {"cidr": pool.cidr, "blockSize": pool.block_size, "natOutgoing": true},
         });
-        match agent.client.create::<AddressPool>(pool).await {
-            Err(error) if error.code() != Some(409) => return Err(error.into()),
-            _ => {
-                agent
-                    .until(ECHO_TIME, |state| {
-                        state.pools.iter().find(|pool| pool.name == name).map(drop)
-                    })
-                    .await
-            }
-        };
+        unless_conflict(agent.client.create::<AddressPool>(object).await)?;
+        let is_seen =
+            |planner: &NodePlanner| planner.ipam().pools().iter().any(|it| it.name == pool.name);
+        agent.within(ECHO_TIME, is_seen).await;
     }
     Ok(())
 }
 
-/// Another node may have been first. The caller sees that in the state.
 async fn create(
     agent: &Agent,
     pool: &str,
     range: IpNet,
     loan: Option<Loan>,
 ) -> Result<(), Failure> {
-    let uid = agent.with(|state| state.nodes.get(agent.name()).map(|node| node.uid.clone()));
+    let uid = agent.planner().nodes().own().map(|node| node.uid.clone());
     let block = json!({
         "metadata": {"name": block_name(range)},
         "spec": {"cidr": range, "pool": pool, "node": agent.name(), "nodeUID": uid, "loan": loan},
     });
-    if let Some(error) = agent
-        .client
-        .create::<AddressBlock>(block)
-        .await
-        .err()
-        .filter(|error| error.code() != Some(409))
-    {
+    if let Err(error) = unless_conflict(agent.client.create::<AddressBlock>(block).await) {
         return Err(Failure::transient(format!(
             "cannot claim {range} from pool {pool}: {error}"
         )));
     }
-    let echo = agent
-        .until(ECHO_TIME, |state| state.blocks.get(range).map(drop))
-        .await;
-    echo.ok_or_else(|| Failure::transient(format!("the API has not confirmed the block {range}")))
+    if !agent
+        .within(ECHO_TIME, |planner| block_at(planner, range).is_some())
+        .await
+    {
+        return Err(Failure::transient(format!(
+            "the API has not confirmed the block {range}"
+        )));
+    }
+    Ok(())
 }
 
 pub async fn claim(agent: &Agent, pool: &str, range: IpNet) -> Result<(), Failure> {
     create(agent, pool, range, None).await
 }
 
-/// Returns whether this node now has the address, or with `takes_any`, another of that block's.
+/// Returns false if the lender has nothing to lend, or does not answer.
 pub async fn borrow(
     agent: &Agent,
     pool: &str,
     mut address: IpAddr,
     takes_any: bool,
 ) -> Result<bool, Failure> {
-    for _ in 0..4 {
+    for _ in 0..MAX_LOAN_REQUESTS {
         let range = IpNet::from(address);
         create(agent, pool, range, Some(Loan::Requested)).await?;
-        let answered =
-            |block: &&Block| block.loan != Some(Loan::Requested) || block.node != agent.name();
+        let is_answered = |it: &Block| it.loan != Some(Loan::Requested) || it.node != agent.name();
         agent
-            .until(LENDER_TIME, |state| {
-                state.blocks.get(range).filter(answered).map(drop)
+            .within(LENDER_TIME, |planner| {
+                block_at(planner, range).is_some_and(is_answered)
             })
             .await;
-        let Some(block) = agent.with(|state| state.blocks.get(range).cloned()) else {
+        let Some(block) = block_at(&agent.planner(), range).cloned() else {
             break;
         };
         // If another borrower was first, the lender may still have more.
         if block.node != agent.name() || block.is_routed() {
             return Ok(true);
         }
-        give_up(agent, &block).await.map_err(Failure::transient)?;
+        release(agent, &block).await.map_err(Failure::transient)?;
         match block.offer.filter(|_| takes_any) {
             Some(offer) => address = offer,
             None => break,
@@ -140,30 +117,23 @@ pub async fn borrow(
     Ok(false)
 }
 
-/// Deletes that version of a block. Until the watch says how it went, its addresses are not used.
-pub async fn give_up(agent: &Agent, block: &Block) -> Result<(), ApiError> {
-    agent.with(|state| state.releasing.insert(block.cidr));
-    match agent
+/// Deletes that version of a block, and no later one.
+pub async fn delete(agent: &Agent, block: &Block) -> Result<(), ApiError> {
+    let name = Name::global(&block_name(block.cidr));
+    agent
         .client
-        .delete::<AddressBlock>(
-            &Name::global(&block_name(block.cidr)),
-            &block.uid,
-            Some(&block.version),
-            0,
-        )
+        .delete::<AddressBlock>(&name, &block.uid, Some(&block.version), 0)
         .await
-    {
-        Err(error) if error.code() != Some(409) => return Err(error),
-        _ => {
-            agent
-                .until(ECHO_TIME, |state| {
-                    (state.blocks.get(block.cidr) != Some(block)).then_some(())
-                })
-                .await
-        }
-    };
-    agent.with(|state| {
-        (state.blocks.get(block.cidr) != Some(block)).then(|| state.releasing.remove(&block.cidr))
-    });
+}
+
+/// Deletes a block of this node's. Until the watch says how that went, its addresses are not used.
+pub async fn release(agent: &Agent, block: &Block) -> Result<(), ApiError> {
+    agent.record(Input::ReleasingBlock(block.clone()));
+    unless_conflict(delete(agent, block).await)?;
+    agent
+        .within(ECHO_TIME, |planner| {
+            block_at(planner, block.cidr) != Some(block)
+        })
+        .await;
     Ok(())
 }

@@ -98,8 +98,8 @@ impl FastPath {
     }
 
     pub fn update_policy(&mut self, update: &Update) {
-        for (link, guard) in &update.guards {
-            let isolates = |direction| guard.as_ref().and_then(|it| it.passages(direction));
+        for (link, guard) in &update.pods {
+            let isolates = |direction| guard.as_ref().and_then(|it| it.rules(direction));
             let is_isolated = Direction::BOTH.into_iter().any(|it| isolates(it).is_some());
             self.changed |= mark(&mut self.plan.isolated, link, is_isolated);
         }

@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use ipnet::IpNet;
 use marline_model::net::Protocol;
-use marline_model::node::Hidden;
 use marline_model::services::PodSources;
+use marline_model::services::Settings;
 use marline_netlink::Family;
 use marline_netlink::nftables::Field::{
     self, Destination, OriginalDestination, OriginalPort, OriginalSource, Port, Random, Source,
@@ -82,14 +82,6 @@ pub fn allowed_sources(protocol: Protocol) -> Set {
 pub const REFUSE: &str = "refuse";
 /// Binding a new chain to a full endpoint map walks the map, so the common ones are made first.
 pub const STANDING_CHAINS: u32 = 16;
-
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct Settings {
-    pub pod_sources: PodSources,
-    pub masquerade_all: bool,
-    pub ranges: Vec<IpNet>,
-    pub hidden: Vec<Hidden>,
-}
 
 impl Lane {
     pub fn chain(&self, endpoints: u32) -> String {

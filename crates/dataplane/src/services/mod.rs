@@ -7,13 +7,13 @@ use std::collections::{HashMap, HashSet};
 use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 
-pub use layout::Settings;
 pub(crate) use layout::{AFFINITY, CONTACTED};
 use layout::{
     CLUSTER_IPS, HAIRPIN, InUse, LOCAL_POLICY, Lane, MAIN, MASQUERADED, OUTSIDE, REFUSE,
     RESTRICTED, STANDING_CHAINS, STICKY,
 };
 use marline_model::net::IpFamily;
+use marline_model::services::Settings;
 use marline_model::services::{Backends, Dispatch, Frontend, FrontendType, Source};
 use marline_netlink::Error;
 use marline_netlink::nftables::{Datum, Nftables, Rule, TableId, Value, Verdict};

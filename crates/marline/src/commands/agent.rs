@@ -62,9 +62,8 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         }
         .client()
         .await?;
-        Ok(marline_agent::run_tuned(
+        Ok(marline_agent::run(
             flags.daemon.config(node.get(), pods),
-            flags.daemon.tuning(),
             client,
             Default::default(),
         )

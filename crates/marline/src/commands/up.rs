@@ -12,7 +12,9 @@ use marline_client::Client;
 use marline_model::config::PodsConfig;
 use marline_model::node::address::{Evidence, choose};
 use marline_model::node::host::HostNetwork;
-use marline_model::node::ranges::{DEFAULT_POD_RANGE, DEFAULT_SERVICE_RANGE, first_free, overlaps};
+use marline_model::node::ranges::{
+    DEFAULT_POD_RANGE, DEFAULT_SERVICE_RANGE, Role, first_free, overlaps,
+};
 use marline_model::text::join;
 
 use crate::options::{Daemon, NodeName};
@@ -62,7 +64,7 @@ fn refuse_overlaps(
     match overlaps(pods, services, host).first() {
         Some(overlap) => bail!(
             "{overlap}; {next_step} {}",
-            if overlap.role == "pod" {
+            if overlap.role == Role::Pod {
                 "--pod-cidr"
             } else {
                 "--service-cidr"
@@ -223,7 +225,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         let (client, progress) = (Client::from_kubeconfig_text(&server.kubeconfig()).await?, Progress::default());
         tokio::select! {
             outcome = follow_node(&args, server, address, progress.subscribe()) => outcome,
-            outcome = marline_agent::run_tuned(args.daemon.config(args.node.get(), pods), args.daemon.tuning(), client, progress.clone()) => Ok(outcome?),
+            outcome = marline_agent::run(args.daemon.config(args.node.get(), pods), client, progress.clone()) => Ok(outcome?),
         }
     }))
 }

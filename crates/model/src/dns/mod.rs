@@ -1,7 +1,9 @@
 //! Cluster DNS.
 
+mod planner;
 mod resolver;
 mod zone;
 
+pub use planner::{Planner, ServerSettings, Update};
 pub use resolver::{DnsAnswer, NDOTS, names_tried, search_list};
 pub use zone::{DEFAULT_DOMAIN, Lookup, Record, Zone, server_address};

@@ -2,7 +2,7 @@
 
 use std::net::SocketAddr;
 
-use super::Finding;
+use super::entry::Finding;
 use crate::objects::Name;
 
 /// New findings on a topic replace the earlier ones, so a fault that is mended disappears.
@@ -22,6 +22,16 @@ pub enum Topic {
     HealthCheckPort(Name),
     DnsPort,
     DnsUpstream(SocketAddr),
+}
+
+/// The topics that were looked at again, each with all that is now found there.
+#[derive(Debug, Default)]
+pub struct Findings(pub Vec<(Topic, Vec<Finding>)>);
+
+impl Findings {
+    pub fn set(&mut self, topic: Topic, findings: impl IntoIterator<Item = Finding>) {
+        self.0.push((topic, findings.into_iter().collect()));
+    }
 }
 
 /// Where the parts of an agent leave their findings, from any thread.

@@ -1,11 +1,13 @@
 //! Where a pod's next address comes from: this node's blocks, a new block, or a loan.
 
+use std::collections::HashSet;
 use std::net::IpAddr;
 
 use ipnet::IpNet;
 
 use super::blocks::Blocks;
 use super::pool::{Block, Loan, Pool};
+use crate::finding::{Code, Finding};
 use crate::net::{IpFamily, nth, size};
 use crate::objects::IpamRequest;
 use crate::objects::labels::Labels;
@@ -13,7 +15,7 @@ use crate::pods::leases::Leases;
 use crate::text::join;
 
 #[derive(Clone, Debug, PartialEq)]
-pub enum Step {
+pub(super) enum Step {
     Take(IpAddr),
     Claim {
         pool: String,
@@ -40,87 +42,104 @@ pub enum NoAddress {
     InUse { address: IpAddr, place: String },
     #[error("no address is free in {0}; add an AddressPool")]
     Exhausted(String),
+    #[error("no address is free in the podCIDRs of Node {0}, or it has none")]
+    PodCidrsFull(String),
+    #[error(
+        "no address is free in pool {pools}, as far as {asked} of its blocks on other nodes show; \
+         add an AddressPool"
+    )]
+    NoLender { pools: String, asked: usize },
+    #[error("other nodes took every block that this one asked for")]
+    Outrun,
+    #[error("Node {0} does not exist")]
+    NoNode(String),
+}
+
+impl NoAddress {
+    /// Whether the same request may succeed later, with nothing changed by the user.
+    pub fn is_transient(&self) -> bool {
+        matches!(self, Self::InUse { .. } | Self::Outrun | Self::NoNode(_))
+    }
+
+    /// Set if the fault is the node's, and not just this pod's.
+    pub fn finding(&self) -> Option<Finding> {
+        let is_full = matches!(
+            self,
+            Self::Exhausted(_) | Self::PodCidrsFull(_) | Self::NoLender { .. }
+        );
+        let fix = "Add an AddressPool, or remove pods.";
+        is_full.then(|| Finding::error(Code::PoolExhausted, self, fix))
+    }
+}
+
+/// What the annotations of a pod and of its namespace ask for. The pod's count first.
+#[derive(Clone, Debug, Default)]
+pub struct Requests {
+    pub pod: Option<Box<IpamRequest>>,
+    pub namespace: Option<Box<IpamRequest>>,
+}
+
+impl Requests {
+    fn iter(&self) -> impl Iterator<Item = &IpamRequest> {
+        self.pod
+            .as_deref()
+            .into_iter()
+            .chain(self.namespace.as_deref())
+    }
+
+    /// Only a pod can ask for those.
+    pub(super) fn fixed_addresses(&self) -> &[IpAddr] {
+        self.pod.as_ref().map_or(&[], |request| &request.addresses)
+    }
 }
 
 /// What a pod needs in one family.
 #[derive(Debug)]
-pub struct Need<'a> {
+pub(super) struct Need<'a> {
     pools: Vec<&'a Pool>,
     fixed: Option<IpAddr>,
 }
 
 /// One node's view of pools, blocks and leases.
 pub struct Allocator<'a> {
-    pub node: &'a str,
-    pub node_uid: &'a str,
-    pub node_labels: &'a Labels,
-    pub pools: &'a [Pool],
-    pub blocks: &'a Blocks,
-    pub leases: &'a Leases,
-    /// Service ranges and the host's networks.
-    pub avoid: &'a [IpNet],
+    pub(crate) node: &'a str,
+    pub(crate) node_uid: &'a str,
+    pub(crate) node_labels: &'a Labels,
+    pub(crate) pools: &'a [Pool],
+    pub(crate) blocks: &'a Blocks,
+    pub(crate) releasing: &'a HashSet<IpNet>,
+    pub(crate) leases: &'a Leases,
+    /// The ranges in which no pod may get an address.
+    pub(crate) avoid: Vec<IpNet>,
+    /// The family of the cluster's first Service range.
+    pub(crate) primary_family: Option<IpFamily>,
+    /// False where the Node's `podCIDRs` are all that it has.
+    pub(crate) may_claim: bool,
 }
 
 impl<'a> Allocator<'a> {
-    /// A pod's own annotations count before its namespace's.
-    pub fn needs(&self, wishes: [Option<&IpamRequest>; 2]) -> Result<Vec<Need<'a>>, NoAddress> {
-        if let Some(fault) = wishes
-            .iter()
-            .flatten()
-            .find_map(|wishes| wishes.fault.clone())
-        {
+    /// One for each family in which the pod gets an address.
+    pub(super) fn needs(&self, requests: &Requests) -> Result<Vec<Need<'a>>, NoAddress> {
+        if let Some(fault) = requests.iter().find_map(|request| request.fault.clone()) {
             return Err(NoAddress::BadAnnotation(fault));
         }
-        let find = |name: &String| {
-            self.pools
-                .iter()
-                .find(|pool| pool.name == *name || pool.cidr.to_string() == *name)
-                .ok_or_else(|| NoAddress::UnknownPool(name.clone()))
-        };
-        let named = wishes
-            .iter()
-            .flatten()
-            .map(|wishes| wishes.pools.iter().map(find).collect())
-            .collect::<Result<Vec<Vec<_>>, _>>()?;
+        let mut named: Vec<Vec<&Pool>> = Vec::new();
+        for request in requests.iter() {
+            let pools = request.pools.iter().map(|name| self.pool_named(name));
+            named.push(pools.collect::<Result<_, _>>()?);
+        }
         let mut needs = Vec::new();
         for family in IpFamily::BOTH {
-            let of_family = |pools: Vec<&'a Pool>| {
-                pools
-                    .into_iter()
-                    .filter(|pool| pool.family() == family)
-                    .collect::<Vec<_>>()
+            let of_family = |pool: &&Pool| pool.family() == family;
+            let asked = named.iter().find(|pools| pools.iter().any(of_family));
+            let mut fixed = requests.fixed_addresses().iter().copied();
+            let fixed = fixed.find(|address| family.holds(*address));
+            let mut pools = match (fixed, asked) {
+                (Some(address), _) => vec![self.pool_of_fixed(address)?],
+                (None, Some(asked)) => asked.iter().copied().filter(|it| !it.disabled).collect(),
+                (None, None) => self.automatic_pools().collect(),
             };
-            let asked = named
-                .iter()
-                .cloned()
-                .map(of_family)
-                .find(|pools| !pools.is_empty());
-            let fixed = wishes[0].and_then(|wishes| {
-                wishes
-                    .addresses
-                    .iter()
-                    .copied()
-                    .find(|address| family.holds(*address))
-            });
-            let pools = match (fixed, &asked) {
-                (Some(address), _) => vec![
-                    self.pools
-                        .iter()
-                        .find(|pool| !pool.disabled && self.may_assign(pool, address))
-                        .ok_or(NoAddress::OutsidePools(address))?,
-                ],
-                (None, Some(asked)) => asked
-                    .iter()
-                    .copied()
-                    .filter(|pool| !pool.disabled)
-                    .collect(),
-                (None, None) => of_family(
-                    self.pools
-                        .iter()
-                        .filter(|pool| pool.automatic && pool.serves(self.node_labels))
-                        .collect(),
-                ),
-            };
+            pools.retain(of_family);
             if !pools.is_empty() {
                 needs.push(Need { pools, fixed });
             } else if asked.is_some() {
@@ -128,10 +147,27 @@ impl<'a> Allocator<'a> {
             }
         }
         if needs.is_empty() {
-            Err(NoAddress::NoPool(self.node.to_owned()))
-        } else {
-            Ok(needs)
+            return Err(NoAddress::NoPool(self.node.to_owned()));
         }
+        Ok(needs)
+    }
+
+    /// An annotation may name a pool by its range too.
+    fn pool_named(&self, name: &str) -> Result<&'a Pool, NoAddress> {
+        let mut pools = self.pools.iter();
+        let found = pools.find(|pool| pool.name == name || pool.cidr.to_string() == name);
+        found.ok_or_else(|| NoAddress::UnknownPool(name.to_owned()))
+    }
+
+    fn pool_of_fixed(&self, address: IpAddr) -> Result<&'a Pool, NoAddress> {
+        let mut pools = self.pools.iter();
+        let found = pools.find(|pool| !pool.disabled && self.may_assign(pool, address));
+        found.ok_or(NoAddress::OutsidePools(address))
+    }
+
+    fn automatic_pools(&self) -> impl Iterator<Item = &'a Pool> {
+        let pools = self.pools.iter();
+        pools.filter(|pool| pool.automatic && pool.serves(self.node_labels))
     }
 
     fn may_assign(&self, pool: &Pool, address: IpAddr) -> bool {
@@ -143,7 +179,7 @@ impl<'a> Allocator<'a> {
     }
 
     /// A free address of this node's within `range`, which it may use or lend.
-    pub fn free_within(&self, pool: &Pool, range: IpNet) -> Option<IpAddr> {
+    pub(super) fn free_within(&self, pool: &Pool, range: IpNet) -> Option<IpAddr> {
         let own = self.blocks.of_node(self.node).filter(|block| {
             self.is_ours(block) && block.is_routed() && range.contains(&block.cidr)
         });
@@ -159,12 +195,8 @@ impl<'a> Allocator<'a> {
     }
 
     /// `passed` holds the blocks whose owners had nothing to lend, or did not answer.
-    pub fn next_step(&self, need: &Need, passed: &[IpNet]) -> Result<Step, NoAddress> {
-        self.next_step_from(need, passed, 0)
-    }
-
-    /// As `next_step`, but asks the lender that `draw` picks, which may be any number.
-    pub fn next_step_from(
+    /// `draw`, which may be any number, picks the lender to ask.
+    pub(super) fn next_step(
         &self,
         need: &Need,
         passed: &[IpNet],
@@ -181,7 +213,7 @@ impl<'a> Allocator<'a> {
         let claim = |pool: &&Pool| {
             Some(Step::Claim {
                 pool: pool.name.clone(),
-                range: pool.free_block(self.node, is_claimed, self.avoid)?,
+                range: pool.free_block(self.node, is_claimed, &self.avoid)?,
             })
         };
         let step = (pools()
@@ -295,22 +327,28 @@ mod tests {
             block_size: 30,
             ..Pool::new("p", "10.0.0.0/29".parse().unwrap())
         }];
-        let supply = Allocator {
+        let allocator = Allocator {
             node: "a",
             node_uid: "a",
             node_labels: &Labels::new(),
             pools: &pools,
             blocks: &blocks,
             leases: &Leases::default(),
-            avoid: &["10.0.0.2/32".parse().unwrap()],
+            releasing: &HashSet::new(),
+            avoid: vec!["10.0.0.2/32".parse().unwrap()],
+            primary_family: None,
+            may_claim: true,
         };
-        let wishes = IpamRequest {
+        let request = IpamRequest {
             addresses: fixed.parse().into_iter().collect(),
             ..IpamRequest::default()
         };
-        match supply
-            .needs([Some(&wishes), None])
-            .and_then(|needs| supply.next_step(&needs[0], passed))
+        match allocator
+            .needs(&Requests {
+                pod: Some(Box::new(request)),
+                namespace: None,
+            })
+            .and_then(|needs| allocator.next_step(&needs[0], passed, 0))
         {
             Ok(Step::Take(address)) => format!("take {address}"),
             Ok(Step::Claim { range, .. }) => format!("claim {range}"),

@@ -64,6 +64,11 @@ impl Blocks {
         std::iter::successors(Some(range), IpNet::supernet).filter_map(|range| self.get(range))
     }
 
+    /// Whether traffic for `address` belongs on `node`.
+    pub fn is_routed_to(&self, address: IpAddr, node: &str) -> bool {
+        self.routed(address).is_some_and(|block| block.node == node)
+    }
+
     /// The block or loan whose node gets the traffic for `address`.
     pub fn routed(&self, address: IpAddr) -> Option<&Block> {
         self.around(address.into()).find(|block| block.is_routed())

@@ -1,8 +1,18 @@
 //! IPAM: pools, the blocks that nodes claim from them, and the choice of a pod's address.
 
 mod allocator;
+mod assignment;
 mod blocks;
+mod default_pools;
+mod grace;
 pub mod pool;
+mod reconcile;
+mod store;
 
-pub use allocator::{Allocator, NoAddress, Step};
+pub use allocator::{Allocator, NoAddress, Requests};
+pub use assignment::{Action, Assignment};
 pub use blocks::Blocks;
+pub use default_pools::{DefaultPools, default_pools};
+pub use grace::GraceTimers;
+pub use reconcile::{BlockEdit, UnownedAddress};
+pub use store::{Changes, Ipam};

@@ -3,6 +3,14 @@
 pub mod address;
 pub mod host;
 mod network;
+mod planner;
+mod port_addresses;
+mod publication;
 pub mod ranges;
+mod selection;
 
 pub use network::{Hidden, Network};
+pub use planner::{NodePlan, Planner, Update};
+pub use port_addresses::PortAddresses;
+pub use publication::{NodeAnnotations, NodeStatusAddresses, NodeWrite};
+pub use selection::{NodeAddresses, ResolvedNames};

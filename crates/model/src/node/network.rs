@@ -24,13 +24,17 @@ pub struct Network {
     pub pools: Vec<(IpNet, bool)>,
     pub own_blocks: Vec<IpNet>,
     pub service_ranges: Vec<IpNet>,
-    /// Where host ports answer.
-    pub port_addresses: Vec<IpAddr>,
     pub hidden: Vec<Hidden>,
     pub dns: Option<IpAddr>,
 }
 
 impl Network {
+    /// Whether the tunnel's address is on a link that carries nothing, such as `lo`.
+    pub fn cannot_tunnel(&self) -> bool {
+        let end = self.tunnel_end.and_then(|end| self.address_like(end));
+        end.is_some_and(HostAddress::is_on_no_wire)
+    }
+
     pub fn address_like(&self, other: IpAddr) -> Option<&HostAddress> {
         self.addresses
             .iter()

@@ -15,10 +15,25 @@ const fn private([a, b]: [u8; 2], length: u8) -> IpNet {
     ))
 }
 
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Role {
+    Pod,
+    Service,
+}
+
+impl std::fmt::Display for Role {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(match self {
+            Role::Pod => "pod",
+            Role::Service => "Service",
+        })
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
 #[error("the {role} range {range} overlaps {other}, {other_role}")]
 pub struct Overlap {
-    pub role: &'static str,
+    pub role: Role,
     pub range: IpNet,
     pub other: IpNet,
     other_role: String,
@@ -27,10 +42,10 @@ pub struct Overlap {
 fn with_roles<'a>(
     pods: &'a [IpNet],
     services: &'a [IpNet],
-) -> impl Iterator<Item = (&'static str, IpNet)> + 'a {
+) -> impl Iterator<Item = (Role, IpNet)> + 'a {
     pods.iter()
-        .map(|range| ("pod", *range))
-        .chain(services.iter().map(|range| ("Service", *range)))
+        .map(|range| (Role::Pod, *range))
+        .chain(services.iter().map(|range| (Role::Service, *range)))
 }
 
 pub fn overlaps(pods: &[IpNet], services: &[IpNet], host: &HostNetwork) -> Vec<Overlap> {
@@ -42,7 +57,7 @@ pub fn overlaps(pods: &[IpNet], services: &[IpNet], host: &HostNetwork) -> Vec<O
             .map(|(network, link)| (*network, format!("this host's network on {link}")));
         let of_services = services
             .iter()
-            .filter(|_| role == "pod")
+            .filter(|_| role == Role::Pod)
             .map(|other| (*other, "the Service range".to_owned()));
         found.extend(
             of_services
@@ -66,7 +81,7 @@ pub fn shadowed_routes(pods: &[IpNet], services: &[IpNet], host: &HostNetwork) -
             .iter()
             .filter(|route| route.gateway.is_some() && route.destination.prefix_len() > 1)
     };
-    let shadowed = |(role, range): (&'static str, IpNet)| {
+    let shadowed = |(role, range): (Role, IpNet)| {
         routes()
             .filter(move |route| route.destination.contains(&range))
             .map(move |route| Overlap {

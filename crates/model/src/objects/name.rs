@@ -1,5 +1,6 @@
 //! The name of an object.
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
 
@@ -37,4 +38,13 @@ impl fmt::Display for Name {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.pad(&self.0)
     }
+}
+
+/// The entries of one namespace, found without a walk through the others.
+pub fn in_namespace<'a, T>(
+    map: &'a BTreeMap<Name, T>,
+    namespace: &'a str,
+) -> impl Iterator<Item = (&'a Name, &'a T)> + Clone {
+    map.range(Name::new(namespace, "")..)
+        .take_while(move |(name, _)| name.namespace() == namespace)
 }

@@ -1,5 +1,18 @@
 //! One plan for the node.
+//!
+//! Sources hand each change to [`NodePlanner::record`], which only stores it.
+//! [`NodePlanner::plan`] then works out what follows from those changes, and from no others, as a
+//! [`PlanDelta`] for the consumers. The agent and `explain` both get their answers here.
 
+mod delta;
+mod input;
+mod ipam_queries;
+mod planner;
+mod queries;
 mod report;
 
+pub use delta::PlanDelta;
+pub use input::Input;
+pub use planner::NodePlanner;
+pub use queries::EverydayTraffic;
 pub use report::Report;

@@ -44,7 +44,7 @@ pub struct Lease {
     pub addresses: Vec<IpAddr>,
     pub pod: Option<Name>,
     pub pod_uid: Option<String>,
-    /// As they were at the start. They count until the Pod object is seen.
+    /// The Pod's last known labels. They count while the Pod object is not seen.
     #[serde(skip_serializing_if = "Labels::is_empty")]
     pub labels: Labels,
     #[serde(skip_serializing_if = "Vec::is_empty")]
@@ -96,12 +96,18 @@ impl Leases {
             .find(|lease| lease.addresses.contains(&address))
     }
 
-    pub fn released(&self) -> &[IpAddr] {
-        &self.released
+    /// Remembers the labels of a Pod that is about to change or go, since its sandbox may outlast
+    /// the object.
+    pub(super) fn keep_labels(&mut self, name: &Name, pod: &Pod) {
+        for lease in self.leases.values_mut() {
+            if lease.pod.as_ref() == Some(name) && lease.is_of(pod) {
+                lease.labels.clone_from(&pod.labels);
+            }
+        }
     }
 
-    pub fn was_used(&self, address: IpAddr) -> bool {
-        self.released.contains(&address)
+    pub fn released(&self) -> &[IpAddr] {
+        &self.released
     }
 
     pub fn insert(&mut self, lease: Lease) {

@@ -2,6 +2,10 @@
 
 mod path;
 mod peer;
+mod planner;
+mod public_link;
 
 pub use path::{Path, Site, path};
 pub use peer::Peer;
+pub use planner::{Planner, Update};
+pub use public_link::OffLinkRange;

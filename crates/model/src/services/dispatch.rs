@@ -1,53 +1,15 @@
 //! What a node does with a new connection to each address and port of one Service.
 
-use std::fmt;
 use std::net::{IpAddr, SocketAddr};
 
 use ipnet::IpNet;
-use serde::{Deserialize, Serialize};
 
-use super::endpoints::{self, Offers};
-use super::{Entry, Targets};
-use crate::net::{IpFamily, Protocol};
-use crate::objects::Name;
+use super::endpoints::{self, SliceCache};
+use super::{Entry, NodeView, Targets};
+use crate::net::{Frontend, IpFamily};
+use crate::objects::{Name, Service, ServicePort};
 
-/// What about the node matters to Services.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct NodeView {
-    pub name: String,
-    pub zone: Option<String>,
-    pub node_port_addresses: Vec<IpAddr>,
-}
-
-/// How traffic from pods is told from the rest.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub enum PodSources {
-    #[default]
-    Unknown,
-    Ranges(Vec<IpNet>),
-    Link(String),
-    LinkPrefix(String),
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
-pub struct Frontend {
-    pub address: IpAddr,
-    pub protocol: Protocol,
-    pub port: u16,
-}
-
-impl fmt::Display for Frontend {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(
-            f,
-            "{}/{}",
-            SocketAddr::new(self.address, self.port),
-            self.protocol
-        )
-    }
-}
-
-/// The kind of a frontend. Where two Services claim one, the earlier kind wins.
+/// Where two Services claim one frontend, the earlier type wins.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum FrontendType {
     ClusterIp,
@@ -109,7 +71,8 @@ impl Dispatch {
             .unwrap_or(&self.backends)
     }
 
-    /// Whether the backend sees the node's address, so that its replies come back this way.
+    /// Whether the type of frontend and its traffic policy call for SNAT. The node's `Settings`
+    /// have the last word.
     pub fn masquerades(&self, source: Source) -> bool {
         match (self.frontend_type, &self.from_outside) {
             (FrontendType::ClusterIp, _) => source != Source::Pod,
@@ -144,11 +107,11 @@ fn backends(chosen: Targets, any_at_all: bool) -> Backends {
 }
 
 pub fn dispatches(name: &Name, entry: &Entry, node: &NodeView) -> Vec<(Frontend, Dispatch)> {
-    dispatches_from(&mut Offers::default(), name, entry, node)
+    dispatches_from(&mut SliceCache::default(), name, entry, node)
 }
 
 pub(super) fn dispatches_from(
-    known: &mut Offers,
+    cache: &mut SliceCache,
     name: &Name,
     entry: &Entry,
     node: &NodeView,
@@ -157,73 +120,69 @@ pub(super) fn dispatches_from(
     let Some(service) = entry.service.as_ref().filter(|service| !service.foreign) else {
         return all;
     };
-    let exposure = service.exposure.as_deref().cloned().unwrap_or_default();
-    for (cluster_ip, port) in service
-        .cluster_ips
-        .iter()
-        .flat_map(|address| service.ports.iter().map(move |port| (*address, port)))
-    {
-        let family = IpFamily::of(cluster_ip);
-        let offers = known.get(entry, port, family, node);
-        let (wide, local) = (endpoints::cluster_wide(&offers), endpoints::local(&offers));
-        let nearby = endpoints::nearby(&offers, &wide, &local);
-        let to_local = backends(local, !wide.is_empty());
-        let to_wide = backends(wide, false);
-
-        let frontend_types = [
-            (FrontendType::ClusterIp, &[cluster_ip][..], Some(port.port)),
-            (
-                FrontendType::NodePort,
-                &node.node_port_addresses,
-                port.node_port,
-            ),
-            (
-                FrontendType::LoadBalancer,
-                &exposure.load_balancer_ips,
-                Some(port.port),
-            ),
-            (
-                FrontendType::ExternalIp,
-                &exposure.external_ips,
-                Some(port.port),
-            ),
-        ];
-        for (frontend_type, addresses, number) in frontend_types {
-            for (address, number) in addresses
-                .iter()
-                .filter(|address| family.holds(**address))
-                .filter_map(|address| Some((*address, number?)))
-            {
+    let exposure = service.exposure.as_deref();
+    let source_ranges = exposure.and_then(|exposure| exposure.source_ranges.as_ref());
+    for cluster_ip in &service.cluster_ips {
+        for port in &service.ports {
+            let slices = cache.get(entry, port, IpFamily::of(*cluster_ip), node);
+            let (wide, local) = (endpoints::cluster_wide(&slices), endpoints::local(&slices));
+            let nearby = endpoints::nearby(&slices, &wide, &local);
+            let to_local = backends(local, !wide.is_empty());
+            let to_wide = backends(wide, false);
+            for (frontend_type, frontend) in frontends(service, cluster_ip, port, node) {
                 let internal = frontend_type == FrontendType::ClusterIp;
-                let ranges = exposure
-                    .source_ranges
-                    .as_ref()
-                    .filter(|_| frontend_type == FrontendType::LoadBalancer);
+                let stays_local = internal && service.internal_local;
                 let dispatch = Dispatch {
                     service: name.clone(),
                     created: service.created,
                     frontend_type,
-                    backends: if internal && service.internal_local {
-                        &to_local
-                    } else {
-                        &to_wide
-                    }
-                    .clone(),
+                    backends: if stays_local { &to_local } else { &to_wide }.clone(),
                     from_outside: (!internal && service.external_local).then(|| to_local.clone()),
                     affinity_seconds: service.affinity_seconds,
-                    allowed_sources: ranges.map(|ranges| allowed_sources(ranges, address, node)),
+                    allowed_sources: source_ranges
+                        .filter(|_| frontend_type == FrontendType::LoadBalancer)
+                        .map(|ranges| allowed_sources(ranges, frontend.address, node)),
                     nearby: nearby.as_slice().into(),
                 };
-                all.push((
-                    Frontend {
-                        address,
-                        protocol: port.protocol,
-                        port: number,
-                    },
-                    dispatch,
-                ));
+                all.push((frontend, dispatch));
             }
         }
+    }
+    all
+}
+
+/// Everywhere that one port of a Service answers, in the family of `cluster_ip`.
+fn frontends(
+    service: &Service,
+    cluster_ip: &IpAddr,
+    port: &ServicePort,
+    node: &NodeView,
+) -> Vec<(FrontendType, Frontend)> {
+    let mut all = Vec::new();
+    let mut add = |frontend_type, addresses: &[IpAddr], number| {
+        let of_family = addresses
+            .iter()
+            .filter(|it| it.is_ipv4() == cluster_ip.is_ipv4());
+        for address in of_family {
+            let frontend = Frontend {
+                address: *address,
+                protocol: port.protocol,
+                port: number,
+            };
+            all.push((frontend_type, frontend));
+        }
+    };
+    add(FrontendType::ClusterIp, &[*cluster_ip], port.port);
+    if let Some(number) = port.node_port {
+        add(FrontendType::NodePort, &node.node_port_addresses, number);
+    }
+    if let Some(exposure) = &service.exposure {
+        add(
+            FrontendType::LoadBalancer,
+            &exposure.load_balancer_ips,
+            port.port,
+        );
+        add(FrontendType::ExternalIp, &exposure.external_ips, port.port);
     }
     all
 }

@@ -9,12 +9,14 @@ use super::{Entry, NodeView};
 use crate::net::IpFamily;
 use crate::objects::{Endpoint, EndpointExtra, ServicePort, Slice};
 
-/// What one slice has for one port, as one node sees it.
-pub struct Offer {
+/// The endpoints that one EndpointSlice has for one port, as one node sees it.
+pub struct SliceEndpoints {
     all: ByState,
     local: ByState,
-    /// The ready ones whose hints name this node, and this zone. None if one has no such hints.
-    hinted: [Option<Part>; 2],
+    /// The ready ones whose hints name this node. `None` if a ready one has no node hints.
+    for_this_node: Option<Part>,
+    /// Likewise for this zone.
+    for_this_zone: Option<Part>,
     /// Those that name no node.
     unplaced: Part,
 }
@@ -25,8 +27,8 @@ struct ByState {
     draining: Part,
 }
 
-impl Offer {
-    fn of(endpoints: &[Endpoint], port: u16, node: &NodeView) -> Offer {
+impl SliceEndpoints {
+    fn of(endpoints: &[Endpoint], port: u16, node: &NodeView) -> SliceEndpoints {
         let pick = |wanted: &dyn Fn(&Endpoint) -> bool| {
             let picked = endpoints.iter().filter(|endpoint| wanted(endpoint));
             part(picked.map(|endpoint| SocketAddr::new(endpoint.address, port)))
@@ -46,38 +48,37 @@ impl Offer {
             complete.then(|| pick(&|one| one.ready && has(one, &|hint| hint == here)))
         };
         let zone = node.zone.as_deref();
-        Offer {
+        SliceEndpoints {
             all: by_state(&|_| true),
             local: by_state(&|one| one.is_on(&node.name)),
-            hinted: [
-                hinted(|extra| &extra.for_nodes, &node.name),
-                zone.and_then(|zone| hinted(|extra| &extra.for_zones, zone)),
-            ],
+            for_this_node: hinted(|extra| &extra.for_nodes, &node.name),
+            for_this_zone: zone.and_then(|zone| hinted(|extra| &extra.for_zones, zone)),
             unplaced: pick(&|one| one.node.is_none()),
         }
     }
 }
 
-/// One Service's offers, so that a change reads only its own slice. They hold for one `NodeView`.
+/// What one Service's slices hold, by each slice's address in memory and the target port, so that
+/// a change reads only its own slice. It is valid for one `NodeView`.
 #[derive(Default)]
-pub struct Offers(HashMap<(usize, u16), (Weak<Slice>, Arc<Offer>)>);
+pub struct SliceCache(HashMap<(usize, u16), (Weak<Slice>, Arc<SliceEndpoints>)>);
 
-impl Offers {
+impl SliceCache {
     pub fn get(
         &mut self,
         entry: &Entry,
         port: &ServicePort,
         family: IpFamily,
         node: &NodeView,
-    ) -> Vec<Arc<Offer>> {
+    ) -> Vec<Arc<SliceEndpoints>> {
         self.0.retain(|_, (slice, _)| slice.strong_count() > 0);
-        let offer = |slice: &Arc<Slice>| {
+        let endpoints_of = |slice: &Arc<Slice>| {
             let mut ports = slice.ports.iter();
             let target = ports
                 .find(|target| target.name == port.name && target.protocol == port.protocol)?;
             // The weak reference keeps another slice from getting this address.
             let known = self.0.entry((Arc::as_ptr(slice).addr(), target.port));
-            let read = || Arc::new(Offer::of(&slice.endpoints, target.port, node));
+            let read = || Arc::new(SliceEndpoints::of(&slice.endpoints, target.port, node));
             Some(
                 known
                     .or_insert_with(|| (Arc::downgrade(slice), read()))
@@ -86,42 +87,39 @@ impl Offers {
             )
         };
         let slices = entry.shared_slices().filter(|slice| slice.family == family);
-        slices.filter_map(offer).collect()
+        slices.filter_map(endpoints_of).collect()
     }
 }
 
 /// The ready ones, or failing that those that drain.
-fn usable(offers: &[Arc<Offer>], which: fn(&Offer) -> &ByState) -> Targets {
-    let ready = Targets::of(offers.iter().map(|offer| &which(offer).ready));
+fn usable(slices: &[Arc<SliceEndpoints>], which: fn(&SliceEndpoints) -> &ByState) -> Targets {
+    let ready = Targets::of(slices.iter().map(|slice| &which(slice).ready));
     if ready.is_empty() {
-        Targets::of(offers.iter().map(|offer| &which(offer).draining))
+        Targets::of(slices.iter().map(|slice| &which(slice).draining))
     } else {
         ready
     }
 }
 
-pub fn local(offers: &[Arc<Offer>]) -> Targets {
-    usable(offers, |offer| &offer.local)
+pub fn local(slices: &[Arc<SliceEndpoints>]) -> Targets {
+    usable(slices, |slice| &slice.local)
 }
 
 /// Hints narrow the choice only if every ready endpoint has them and some point here.
-pub fn cluster_wide(offers: &[Arc<Offer>]) -> Targets {
-    let narrowed = |kind: usize| {
-        let parts: Option<Vec<_>> = offers
-            .iter()
-            .map(|offer| offer.hinted[kind].as_ref())
-            .collect();
+pub fn cluster_wide(slices: &[Arc<SliceEndpoints>]) -> Targets {
+    let narrowed = |hinted: fn(&SliceEndpoints) -> Option<&Part>| {
+        let parts: Option<Vec<_>> = slices.iter().map(|slice| hinted(slice)).collect();
         Some(Targets::of(parts?.into_iter())).filter(|near| !near.is_empty())
     };
-    (0..2)
-        .find_map(narrowed)
-        .unwrap_or_else(|| usable(offers, |offer| &offer.all))
+    narrowed(|slice| slice.for_this_node.as_ref())
+        .or_else(|| narrowed(|slice| slice.for_this_zone.as_ref()))
+        .unwrap_or_else(|| usable(slices, |slice| &slice.all))
 }
 
 /// The chosen ones that are on this node, or may be.
-pub fn nearby(offers: &[Arc<Offer>], wide: &Targets, local: &Targets) -> Vec<IpAddr> {
+pub fn nearby(slices: &[Arc<SliceEndpoints>], wide: &Targets, local: &Targets) -> Vec<IpAddr> {
     let (unplaced, local) = (
-        offers.iter().flat_map(|offer| &*offer.unplaced),
+        slices.iter().flat_map(|slice| &*slice.unplaced),
         local.in_order(),
     );
     let chosen = unplaced
@@ -192,11 +190,11 @@ mod tests {
             };
             for slice_size in 1..=3 {
                 let slices = endpoints.chunks(slice_size);
-                let offers: Vec<_> = slices
-                    .map(|slice| Arc::new(Offer::of(slice, 80, &node)))
+                let slices: Vec<_> = slices
+                    .map(|slice| Arc::new(SliceEndpoints::of(slice, 80, &node)))
                     .collect();
-                assert_eq!(cluster_wide(&offers).in_order(), at(wide), "{traits:?}");
-                assert_eq!(local(&offers).in_order(), at(near), "{traits:?}");
+                assert_eq!(cluster_wide(&slices).in_order(), at(wide), "{traits:?}");
+                assert_eq!(local(&slices).in_order(), at(near), "{traits:?}");
             }
         }
     }

@@ -1,12 +1,13 @@
-//! Turns changes to objects into changes to frontends. Updates only record; `take_updates` works
+//! Turns changes to objects into changes to frontends. Updates only record; `take_update` works
 //! out the Services that they touched, and no others.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 
 use super::dispatch::dispatches_from;
-use super::endpoints::Offers;
-use super::{Catalog, Dispatch, Frontend, NodeView};
+use super::endpoints::SliceCache;
+use super::{Catalog, Dispatch, NodeView, Settings};
+use crate::net::Frontend;
 use crate::objects::{Name, Service, Slice};
 
 #[derive(Clone, Debug, PartialEq)]
@@ -17,19 +18,31 @@ pub struct HealthCheck {
 
 #[derive(Debug, Default)]
 pub struct Update {
+    /// Set if they have changed.
+    pub settings: Option<Settings>,
+    /// Each Service that has changed, with its `healthCheckNodePort` if it has one.
     pub services: Vec<(Name, Option<HealthCheck>)>,
     pub frontends: Vec<(Frontend, Option<Arc<Dispatch>>)>,
-    /// The Service that lost a frontend, the frontend, and the Service that has it.
-    pub conflicts: Vec<(Name, Frontend, Name)>,
+    pub conflicts: Vec<Conflict>,
+}
+
+/// Two Services claim one frontend.
+#[derive(Debug, PartialEq)]
+pub struct Conflict {
+    pub frontend: Frontend,
+    pub winner: Name,
+    pub loser: Name,
 }
 
 #[derive(Default)]
 pub struct Planner {
     catalog: Catalog,
     node: NodeView,
+    settings: Settings,
+    settings_dirty: bool,
     dirty: BTreeSet<Name>,
     /// Only for Services with several slices.
-    offers: HashMap<Name, Offers>,
+    slice_caches: HashMap<Name, SliceCache>,
     frontends_of: HashMap<Name, Box<[Frontend]>>,
     /// The winner first.
     claims: HashMap<Frontend, Vec<Arc<Dispatch>>>,
@@ -38,6 +51,25 @@ pub struct Planner {
 impl Planner {
     pub fn catalog(&self) -> &Catalog {
         &self.catalog
+    }
+
+    pub fn settings(&self) -> &Settings {
+        &self.settings
+    }
+
+    /// Every Service's claim to a frontend. The first is the one in force.
+    pub fn claims(&self, frontend: &Frontend) -> &[Arc<Dispatch>] {
+        self.claims.get(frontend).map_or(&[], Vec::as_slice)
+    }
+
+    /// The frontends that a Service claims, whether it has won them or not.
+    pub fn frontends_of(&self, service: &Name) -> &[Frontend] {
+        self.frontends_of.get(service).map_or(&[], |all| all)
+    }
+
+    pub fn configure(&mut self, settings: Settings) {
+        self.settings_dirty |= self.settings != settings;
+        self.settings = settings;
     }
 
     pub fn set_service(&mut self, name: Name, service: Option<Service>) {
@@ -53,82 +85,89 @@ impl Planner {
     pub fn set_node(&mut self, node: NodeView) {
         if self.node != node {
             self.node = node;
-            self.offers.clear();
+            self.slice_caches.clear();
             self.dirty
                 .extend(self.catalog.iter().map(|(name, _)| name.clone()));
         }
     }
 
     fn claims_of(&mut self, name: &Name) -> Vec<(Frontend, Dispatch)> {
-        let mut offers = self.offers.remove(name).unwrap_or_default();
+        let mut cache = self.slice_caches.remove(name).unwrap_or_default();
         let Some(entry) = self.catalog.get(name) else {
             return Vec::new();
         };
-        let claimed = dispatches_from(&mut offers, name, entry, &self.node);
+        let claimed = dispatches_from(&mut cache, name, entry, &self.node);
         if entry.shared_slices().len() > 1 {
-            self.offers.insert(name.clone(), offers);
+            self.slice_caches.insert(name.clone(), cache);
         }
         claimed
     }
 
-    pub fn take_updates(&mut self) -> Update {
-        let mut update = Update::default();
-        let mut before = BTreeMap::new();
+    pub fn take_update(&mut self) -> Update {
+        let mut update = Update {
+            settings: std::mem::take(&mut self.settings_dirty).then(|| self.settings.clone()),
+            ..Update::default()
+        };
+        let mut winners_before = BTreeMap::new();
         for name in std::mem::take(&mut self.dirty) {
-            let claimed = self.claims_of(&name);
-            let frontends: Box<[_]> = claimed.iter().map(|(frontend, _)| *frontend).collect();
-            for frontend in self
-                .frontends_of
-                .remove(&name)
-                .iter()
-                .flatten()
-                .chain(&frontends)
-            {
-                let claims = self
-                    .claims
-                    .entry(*frontend)
-                    .or_insert_with(|| Vec::with_capacity(1));
-                before
-                    .entry(*frontend)
-                    .or_insert_with(|| claims.first().cloned());
-                claims.retain(|claim| claim.service != name);
-            }
-            for (frontend, dispatch) in claimed {
-                self.claims
-                    .entry(frontend)
-                    .or_default()
-                    .push(Arc::new(dispatch));
-            }
-            if !frontends.is_empty() {
-                self.frontends_of.insert(name.clone(), frontends);
-            }
-            update
-                .services
-                .push((name.clone(), self.health_check(&name)));
+            self.renew_claims(&name, &mut winners_before);
+            let health_check = self.health_check(&name);
+            update.services.push((name, health_check));
         }
-        for (frontend, before) in before {
-            let mut claims = self.claims.remove(&frontend).unwrap_or_default();
-            claims.sort_by(|a, b| {
-                (a.frontend_type, a.created, &a.service).cmp(&(
-                    b.frontend_type,
-                    b.created,
-                    &b.service,
-                ))
-            });
-            if claims.first() != before.as_ref() {
-                update.frontends.push((frontend, claims.first().cloned()));
-            }
-            if let [winner, losers @ ..] = &claims[..] {
-                let losers = losers
-                    .iter()
-                    .filter(|loser| loser.service != winner.service);
-                update.conflicts.extend(
-                    losers.map(|loser| (loser.service.clone(), frontend, winner.service.clone())),
-                );
-                self.claims.insert(frontend, claims);
-            }
+        for (frontend, before) in winners_before {
+            self.settle_claims(frontend, before, &mut update);
         }
         update
+    }
+
+    /// Replaces a Service's claims, and notes who had each frontend that this touches.
+    fn renew_claims(
+        &mut self,
+        name: &Name,
+        winners_before: &mut BTreeMap<Frontend, Option<Arc<Dispatch>>>,
+    ) {
+        let claimed = self.claims_of(name);
+        let frontends: Box<[_]> = claimed.iter().map(|(frontend, _)| *frontend).collect();
+        let old = self.frontends_of.remove(name).unwrap_or_default();
+        for frontend in old.iter().chain(&frontends) {
+            // Nearly every frontend has one claim, and an empty `Vec` would make room for four.
+            let claims = self.claims.entry(*frontend);
+            let claims = claims.or_insert_with(|| Vec::with_capacity(1));
+            let winner = winners_before.entry(*frontend);
+            winner.or_insert_with(|| claims.first().cloned());
+            claims.retain(|claim| claim.service != *name);
+        }
+        for (frontend, dispatch) in claimed {
+            let claims = self.claims.entry(frontend).or_default();
+            claims.push(Arc::new(dispatch));
+        }
+        if !frontends.is_empty() {
+            self.frontends_of.insert(name.clone(), frontends);
+        }
+    }
+
+    /// The earlier type of frontend wins, then the older Service.
+    fn settle_claims(
+        &mut self,
+        frontend: Frontend,
+        before: Option<Arc<Dispatch>>,
+        update: &mut Update,
+    ) {
+        let mut claims = self.claims.remove(&frontend).unwrap_or_default();
+        claims.sort_by_key(|claim| (claim.frontend_type, claim.created, claim.service.clone()));
+        if claims.first() != before.as_ref() {
+            update.frontends.push((frontend, claims.first().cloned()));
+        }
+        if let [winner, others @ ..] = &claims[..] {
+            for loser in others.iter().filter(|it| it.service != winner.service) {
+                update.conflicts.push(Conflict {
+                    frontend,
+                    winner: winner.service.clone(),
+                    loser: loser.service.clone(),
+                });
+            }
+            self.claims.insert(frontend, claims);
+        }
     }
 
     fn health_check(&self, name: &Name) -> Option<HealthCheck> {
@@ -188,13 +227,13 @@ mod tests {
         let mut planner = Planner::default();
         planner.set_service(young.clone(), Some(service(2, 200)));
         planner.set_service(old.clone(), Some(service(1, 100)));
-        let update = planner.take_updates();
+        let update = planner.take_update();
         assert_eq!(
-            (owner(&update), &update.conflicts[0].0),
+            (owner(&update), &update.conflicts[0].loser),
             (Some(old.clone()), &young)
         );
         planner.set_service(old, None);
-        assert_eq!(owner(&planner.take_updates()), Some(young));
+        assert_eq!(owner(&planner.take_update()), Some(young));
     }
 
     #[test]
@@ -234,7 +273,7 @@ mod tests {
             };
             let slice_name = Name::new("a", &random.u8(0..4).to_string());
             planner.set_slice(&slice_name, (random.u8(0..5) > 0).then_some(slice));
-            planned.extend(planner.take_updates().frontends);
+            planned.extend(planner.take_update().frontends);
             let entry = planner.catalog.get(&name).unwrap();
             for (frontend, fresh) in crate::services::dispatches(&name, entry, &planner.node) {
                 assert_eq!(planned[&frontend].as_deref(), Some(&fresh), "step {step}");
@@ -246,8 +285,8 @@ mod tests {
     fn an_update_that_changes_nothing_gives_no_work() {
         let mut planner = Planner::default();
         planner.set_service(Name::new("a", "b"), Some(service(1, 1)));
-        assert_eq!(planner.take_updates().frontends.len(), 2);
+        assert_eq!(planner.take_update().frontends.len(), 2);
         planner.set_service(Name::new("a", "b"), Some(service(1, 1)));
-        assert_eq!(planner.take_updates().frontends.len(), 0);
+        assert_eq!(planner.take_update().frontends.len(), 0);
     }
 }

@@ -8,14 +8,39 @@ use marline_model::objects::Name;
 use marline_model::text::inert;
 use serde_json::json;
 
-use crate::Agent;
+use crate::agent::Agent;
 
 /// A cluster full of bad objects must not make every node flood the API.
 const MAX_IN_FLIGHT: usize = 8;
 static IN_FLIGHT: AtomicUsize = AtomicUsize::new(0);
 
-pub fn warn<K: Kind>(agent: &Agent, name: &Name, uid: &str, reason: &str, message: &str) {
-    tracing::warn!("{} {name}: {}", K::KIND, inert(message));
+/// The object that an Event is about.
+pub struct Subject<'a> {
+    api_version: &'static str,
+    kind: &'static str,
+    name: &'a Name,
+    uid: &'a str,
+}
+
+impl<'a> Subject<'a> {
+    pub fn of<K: Kind>(name: &'a Name, uid: &'a str) -> Self {
+        Subject {
+            api_version: K::API_VERSION,
+            kind: K::KIND,
+            name,
+            uid,
+        }
+    }
+}
+
+pub fn warn(agent: &Agent, subject: Subject, reason: &str, message: &str) {
+    let Subject {
+        api_version,
+        kind,
+        name,
+        uid,
+    } = subject;
+    tracing::warn!("{kind} {name}: {}", inert(message));
     if IN_FLIGHT.load(Ordering::Relaxed) >= MAX_IN_FLIGHT {
         return;
     }
@@ -24,16 +49,17 @@ pub fn warn<K: Kind>(agent: &Agent, name: &Name, uid: &str, reason: &str, messag
         .unwrap_or("default");
     let now = format!("{:.0}", jiff::Timestamp::now());
     // Every node comes to the same name, so the cluster gets one Event and not one from each.
+    let hash = stable_hash(&[kind, &name.to_string(), uid, message]);
     let event = json!({
         "apiVersion": "v1",
         "kind": "Event",
         "metadata": {
             "namespace": namespace,
-            "name": format!("marline.{:016x}", stable_hash(&[K::KIND, &name.to_string(), uid, message])),
+            "name": format!("marline.{hash:016x}"),
         },
         "involvedObject": {
-            "apiVersion": K::API_VERSION,
-            "kind": K::KIND,
+            "apiVersion": api_version,
+            "kind": kind,
             "namespace": name.namespace(),
             "name": name.name(),
             "uid": uid,

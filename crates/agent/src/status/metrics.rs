@@ -2,6 +2,7 @@
 
 use std::fmt::Write;
 use std::sync::atomic::AtomicU64;
+use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use marline_model::policy::Direction;
@@ -14,23 +15,29 @@ use prometheus_client::registry::{Metric, Registry};
 
 type Labelled = Family<[(&'static str, &'static str); 1], Counter>;
 
-pub struct Metrics {
+/// Those that dashboards and alerts for kube-proxy read.
+pub struct KubeProxyMetrics {
     pub service_changes: Counter,
     pub endpoint_changes: Counter,
     pub failures: Counter,
     pub healthz: Labelled,
     pub livez: Labelled,
+    sync: Histogram,
+    programming: Histogram,
+    last_sync: Gauge<f64, AtomicU64>,
+    last_queued: Gauge<f64, AtomicU64>,
+}
+
+pub struct Metrics {
+    pub kube_proxy: KubeProxyMetrics,
     pub repairs: Labelled,
     pub route_readings: Counter,
     pub dns_queries: Labelled,
     pub watches_all_pods: Gauge,
     pub fast_path_links: Gauge,
-    sync: Histogram,
-    programming: Histogram,
     own_time: Histogram,
     kernel_time: Histogram,
-    last_sync: Gauge<f64, AtomicU64>,
-    last_queued: Gauge<f64, AtomicU64>,
+    triggers: Mutex<Vec<jiff::Timestamp>>,
     registry: Registry,
 }
 
@@ -43,146 +50,165 @@ fn seconds_now() -> f64 {
     jiff::Timestamp::now().as_duration().as_secs_f64()
 }
 
-impl Metrics {
-    pub fn new() -> Self {
-        let mut registry = Registry::default();
-        let all = &mut registry;
-        let fine = || Histogram::new(exponential_buckets(0.000_01, 2.0, 20));
-        let programming = [0.25, 0.5].into_iter().chain(
-            (1..60)
-                .chain((60..120).step_by(5))
-                .chain((120..=300).step_by(30))
-                .map(f64::from),
-        );
-        let started: Gauge<f64, AtomicU64> = Gauge::default();
-        add(
-            all,
-            "process_start_time_seconds",
-            "When the process started",
-            started,
-        )
-        .set(seconds_now());
-        Metrics {
+/// kube-proxy's own buckets, in seconds.
+fn programming_buckets() -> impl Iterator<Item = f64> {
+    let seconds = (1..60)
+        .chain((60..120).step_by(5))
+        .chain((120..=300).step_by(30));
+    [0.25, 0.5].into_iter().chain(seconds.map(f64::from))
+}
+
+impl KubeProxyMetrics {
+    fn new(registry: &mut Registry) -> Self {
+        KubeProxyMetrics {
             service_changes: add(
-                all,
+                registry,
                 "kubeproxy_sync_proxy_rules_service_changes",
                 "Changes to Services",
                 Counter::default(),
             ),
             endpoint_changes: add(
-                all,
+                registry,
                 "kubeproxy_sync_proxy_rules_endpoint_changes",
                 "Changes to EndpointSlices",
                 Counter::default(),
             ),
             failures: add(
-                all,
+                registry,
                 "kubeproxy_sync_proxy_rules_nftables_sync_failures",
                 "Commits that the kernel refused",
                 Counter::default(),
             ),
             healthz: add(
-                all,
+                registry,
                 "kubeproxy_proxy_healthz",
                 "Answers on /healthz",
                 Labelled::default(),
             ),
             livez: add(
-                all,
+                registry,
                 "kubeproxy_proxy_livez",
                 "Answers on /livez",
                 Labelled::default(),
             ),
-            repairs: add(
-                all,
-                "marline_repairs",
-                "Times that something of marline's was changed by others and put back",
-                Labelled::default(),
-            ),
-            route_readings: add(
-                all,
-                "marline_route_readings",
-                "Times that all routes were read back from the kernel",
-                Counter::default(),
-            ),
-            dns_queries: add(
-                all,
-                "marline_dns_queries",
-                "DNS queries, by where the answer came from",
-                Labelled::default(),
-            ),
-            watches_all_pods: add(
-                all,
-                "marline_policy_watches_all_pods",
-                "Whether other nodes' pods are watched",
-                Gauge::default(),
-            ),
-            fast_path_links: add(
-                all,
-                "marline_fast_path_links",
-                "Links that have the fast path's programs",
-                Gauge::default(),
-            ),
             sync: add(
-                all,
+                registry,
                 "kubeproxy_sync_proxy_rules_duration_seconds",
                 "Time for one update",
                 Histogram::new(exponential_buckets(0.001, 2.0, 15)),
             ),
             programming: add(
-                all,
+                registry,
                 "kubeproxy_network_programming_duration_seconds",
                 "Time from a pod's change to its rules",
-                Histogram::new(programming),
-            ),
-            own_time: add(
-                all,
-                "marline_update_own_seconds",
-                "marline's share of an update",
-                fine(),
-            ),
-            kernel_time: add(
-                all,
-                "marline_update_kernel_seconds",
-                "The kernel's share of an update",
-                fine(),
+                Histogram::new(programming_buckets()),
             ),
             last_sync: add(
-                all,
+                registry,
                 "kubeproxy_sync_proxy_rules_last_timestamp_seconds",
                 "When the rules were last known to be current",
                 Gauge::default(),
             ),
             last_queued: add(
-                all,
+                registry,
                 "kubeproxy_sync_proxy_rules_last_queued_timestamp_seconds",
                 "When the last update began",
                 Gauge::default(),
             ),
-            registry,
+        }
+    }
+}
+
+impl Metrics {
+    pub fn new() -> Self {
+        let mut all = Registry::default();
+        let registry = &mut all;
+        let fine = || Histogram::new(exponential_buckets(0.000_01, 2.0, 20));
+        let started: Gauge<f64, AtomicU64> = Gauge::default();
+        started.set(seconds_now());
+        registry.register(
+            "process_start_time_seconds",
+            "When the process started",
+            started,
+        );
+        Metrics {
+            kube_proxy: KubeProxyMetrics::new(registry),
+            repairs: add(
+                registry,
+                "marline_repairs",
+                "Times that something of marline's was changed by others and put back",
+                Labelled::default(),
+            ),
+            route_readings: add(
+                registry,
+                "marline_route_readings",
+                "Times that all routes were read back from the kernel",
+                Counter::default(),
+            ),
+            dns_queries: add(
+                registry,
+                "marline_dns_queries",
+                "DNS queries, by where the answer came from",
+                Labelled::default(),
+            ),
+            watches_all_pods: add(
+                registry,
+                "marline_policy_watches_all_pods",
+                "Whether other nodes' pods are watched",
+                Gauge::default(),
+            ),
+            fast_path_links: add(
+                registry,
+                "marline_fast_path_links",
+                "Links that have the fast path's programs",
+                Gauge::default(),
+            ),
+            own_time: add(
+                registry,
+                "marline_update_own_seconds",
+                "marline's share of an update",
+                fine(),
+            ),
+            kernel_time: add(
+                registry,
+                "marline_update_kernel_seconds",
+                "The kernel's share of an update",
+                fine(),
+            ),
+            triggers: Mutex::default(),
+            registry: all,
         }
     }
 
     pub fn note_queued(&self) {
-        self.last_queued.set(seconds_now());
+        self.kube_proxy.last_queued.set(seconds_now());
     }
 
     /// The kernel has all that was asked of it.
     pub fn note_current(&self) {
-        self.last_sync.set(seconds_now());
+        self.kube_proxy.last_sync.set(seconds_now());
     }
 
-    pub fn note_update(&self, total: Duration, kernel: Duration, triggers: Vec<jiff::Timestamp>) {
+    /// `time` is when a pod's change led to a change of an EndpointSlice that waits to be applied.
+    pub fn note_trigger(&self, time: jiff::Timestamp) {
+        self.triggers().push(time);
+    }
+
+    fn triggers(&self) -> MutexGuard<'_, Vec<jiff::Timestamp>> {
+        self.triggers.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub fn note_update(&self, total: Duration, kernel: Duration) {
         let now = jiff::Timestamp::now();
-        self.sync.observe(total.as_secs_f64());
+        self.kube_proxy.sync.observe(total.as_secs_f64());
         self.own_time
             .observe(total.saturating_sub(kernel).as_secs_f64());
         self.kernel_time.observe(kernel.as_secs_f64());
         self.note_current();
-        triggers.into_iter().for_each(|time| {
-            self.programming
-                .observe(now.duration_since(time).as_secs_f64().max(0.0))
-        });
+        for time in std::mem::take(&mut *self.triggers()) {
+            let delay = now.duration_since(time).as_secs_f64().max(0.0);
+            self.kube_proxy.programming.observe(delay);
+        }
     }
 
     pub fn render(&self) -> String {

@@ -1,0 +1,107 @@
+//! What the tasks of the main thread share: the planner, and the ways to wake each other.
+
+use std::cell::{Ref, RefCell};
+use std::collections::BTreeSet;
+use std::net::IpAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use marline_client::Client;
+use marline_model::config::Config;
+use marline_model::plan::{Input, NodePlanner, PlanDelta};
+use tokio::sync::{Notify, oneshot};
+
+use crate::status::Status;
+
+/// The main loop owns the data plane. It serves these after it has planned all earlier inputs.
+pub enum DataplaneRequest {
+    /// Answered once all that was recorded is in the kernel, and stale connections are removed.
+    Settle(oneshot::Sender<()>),
+    /// Whether the kernel has the routes to that pod link.
+    IsRouted(String, oneshot::Sender<bool>),
+    /// Answered once no Service sends new connections to any of these local addresses.
+    AwaitWithdrawal(Vec<IpAddr>, oneshot::Sender<()>),
+    ResyncRoutes,
+}
+
+pub struct Agent {
+    pub config: Config,
+    pub client: Client,
+    pub status: Arc<Status>,
+    /// Never borrowed across an `await`.
+    planner: RefCell<NodePlanner>,
+    requests: RefCell<Vec<DataplaneRequest>>,
+    /// The watches that have not listed everything yet.
+    pub unsynced: RefCell<BTreeSet<&'static str>>,
+    /// Wakes the main loop.
+    pub recorded: Notify,
+    /// Fires after each round of the main loop.
+    pub applied: Notify,
+    /// Fires when the node's own settings have been worked out again.
+    pub node_planned: Notify,
+}
+
+impl Agent {
+    pub fn new(config: Config, client: Client, status: Arc<Status>) -> Self {
+        Agent {
+            planner: RefCell::new(NodePlanner::new(config.clone())),
+            config,
+            client,
+            status,
+            requests: RefCell::default(),
+            unsynced: RefCell::default(),
+            recorded: Notify::new(),
+            applied: Notify::new(),
+            node_planned: Notify::new(),
+        }
+    }
+
+    pub fn name(&self) -> &str {
+        &self.config.node_name
+    }
+
+    pub fn planner(&self) -> Ref<'_, NodePlanner> {
+        self.planner.borrow()
+    }
+
+    /// The main loop applies the input, together with all else that has come by then.
+    pub fn record(&self, input: Input) {
+        self.planner.borrow_mut().record(input);
+        self.recorded.notify_one();
+    }
+
+    pub fn request(&self, request: DataplaneRequest) {
+        self.requests.borrow_mut().push(request);
+        self.recorded.notify_one();
+    }
+
+    pub fn choose_addresses(&self) -> Result<(), String> {
+        self.planner.borrow_mut().choose_addresses()
+    }
+
+    /// For the main loop alone, which has to pass on every delta.
+    pub fn take_delta(&self) -> PlanDelta {
+        self.planner.borrow_mut().plan()
+    }
+
+    /// For the main loop alone.
+    pub fn take_requests(&self) -> Vec<DataplaneRequest> {
+        self.requests.take()
+    }
+
+    /// Waits until `holds` does, looking after each round of the main loop.
+    pub async fn until(&self, holds: impl Fn(&NodePlanner) -> bool) {
+        loop {
+            let next_round = self.applied.notified();
+            if holds(&self.planner()) {
+                return;
+            }
+            next_round.await;
+        }
+    }
+
+    /// As `until`, but gives up after `limit`. Returns whether the condition came to hold.
+    pub async fn within(&self, limit: Duration, holds: impl Fn(&NodePlanner) -> bool) -> bool {
+        tokio::time::timeout(limit, self.until(holds)).await.is_ok()
+    }
+}

@@ -1,0 +1,4 @@
+//! What the agent writes to the API, apart from IPAM.
+
+pub mod events;
+pub mod node;

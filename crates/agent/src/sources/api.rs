@@ -1,0 +1,106 @@
+//! The watches. Each change to an object becomes one input.
+
+use std::rc::Rc;
+
+use marline_client::kinds::{
+    AddressBlock, AddressPool, EndpointSlice, Namespace, NetworkPolicy, Node, Pod, Service,
+    ServiceCidr,
+};
+use marline_client::{Event, Kind, escape};
+use marline_model::finding::{Code, Finding, Topic};
+use marline_model::objects::Name;
+use marline_model::plan::Input;
+use tokio::task::JoinHandle;
+
+use crate::agent::Agent;
+use crate::api_writes::events::{self, Subject};
+
+const ALL: &str = "";
+const NOT_HEADLESS: &str = "labelSelector=%21service.kubernetes.io%2Fheadless";
+
+/// Starts the watches that the agent's features call for, and no others.
+pub fn start(agent: &Rc<Agent>) {
+    let (config, own) = (&agent.config, escape(agent.name()));
+    let only_own_node = format!("fieldSelector=metadata.name%3D{own}");
+    let nodes = if config.pods.is_some() {
+        ALL
+    } else {
+        &only_own_node
+    };
+    watch::<Node>(agent, "nodes", nodes, Input::Node);
+    watch::<ServiceCidr>(agent, "service ranges", ALL, Input::ServiceCidr);
+    if config.services.is_some() || config.dns().is_some() {
+        // Headless Services matter to DNS alone.
+        let slices = if config.dns().is_some() {
+            ALL
+        } else {
+            NOT_HEADLESS
+        };
+        watch::<Service>(agent, "services", ALL, Input::Service);
+        watch::<EndpointSlice>(agent, "slices", slices, Input::EndpointSlice);
+    }
+    let Some(pods) = &config.pods else { return };
+    let local = format!("fieldSelector=spec.nodeName%3D{own}");
+    watch::<Pod>(agent, "local pods", &local, Input::LocalPod);
+    watch::<Namespace>(agent, "namespaces", ALL, Input::Namespace);
+    if pods.policy {
+        watch::<NetworkPolicy>(agent, "policies", ALL, Input::NetworkPolicy);
+    }
+    if !pods.node_cidr {
+        watch::<AddressPool>(agent, "pools", ALL, Input::AddressPool);
+        watch::<AddressBlock>(agent, "blocks", ALL, Input::AddressBlock);
+    }
+}
+
+pub(super) fn watch<K: Kind + 'static>(
+    agent: &Rc<Agent>,
+    label: &'static str,
+    query: &str,
+    input: fn(Name, Option<K::Slim>) -> Input,
+) -> JoinHandle<()> {
+    agent.unsynced.borrow_mut().insert(label);
+    let (agent, query) = (agent.clone(), query.to_owned());
+    tokio::task::spawn_local(async move {
+        let sink = |event| match event {
+            Event::Changed::<K::Slim>(object) => {
+                for fault in &object.faults {
+                    let subject = Subject::of::<K>(&object.name, &object.uid);
+                    events::warn(&agent, subject, "FieldIgnored", fault);
+                }
+                record(&agent, input(object.name, object.slim), object.triggered);
+            }
+            Event::Synced => {
+                agent.unsynced.borrow_mut().remove(label);
+                agent.recorded.notify_one();
+            }
+            Event::Trouble(cause) => {
+                agent
+                    .status
+                    .set_finding(Topic::Watch(label), cause.map(unreachable));
+            }
+        };
+        agent.client.watch::<K>(&query, sink).await;
+    })
+}
+
+fn record(agent: &Agent, input: Input, triggered: Option<jiff::Timestamp>) {
+    let metrics = &agent.status.metrics;
+    match input {
+        Input::Service(..) => _ = metrics.kube_proxy.service_changes.inc(),
+        Input::EndpointSlice(..) => {
+            metrics.kube_proxy.endpoint_changes.inc();
+            // A change from before the start says nothing of how fast this agent is.
+            if let Some(time) = triggered.filter(|time| *time > agent.status.started) {
+                metrics.note_trigger(time);
+            }
+        }
+        _ => {}
+    }
+    agent.record(input);
+}
+
+fn unreachable(cause: String) -> Finding {
+    let fix =
+        "Traffic goes on by the last rules. Check the API server and this node's credentials.";
+    Finding::warning(Code::ApiUnreachable, cause, fix)
+}

@@ -1,0 +1,8 @@
+//! Where the planner's inputs come from.
+
+pub mod api;
+pub mod cni;
+mod debounce;
+pub mod firewalls;
+pub mod host;
+pub mod remote_pods;

@@ -1,0 +1,196 @@
+//! Start-up, in order. Nothing is written to the kernel until every watch has listed its kind,
+//! because a plan from half the objects would delete good rules.
+
+use std::net::IpAddr;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::Instant;
+
+use marline_client::Client;
+use marline_cni::protocol::SOCKET;
+use marline_dataplane::host::read_host;
+use marline_dataplane::{Dataplane, kube_proxy, requirements};
+use marline_model::config::{Config, DnsConfig, PodsConfig};
+use marline_model::net::Encapsulation;
+use marline_model::plan::Input;
+use marline_netlink::nftables::Nftables;
+use marline_netlink::sysctl;
+use tokio::sync::watch;
+use tokio::task::{LocalSet, spawn_local};
+
+use crate::agent::Agent;
+use crate::error::Error;
+use crate::exclusion::take_charge;
+use crate::ipam::{self, Ipam};
+use crate::main_loop::{Consumers, MainLoop};
+use crate::status::{self, HealthChecks, Status};
+use crate::threads::background;
+use crate::{api_writes, memory, sources};
+
+/// What the agent tells whoever started it: nothing until it is ready, then the node's address.
+pub type Progress = watch::Sender<Option<IpAddr>>;
+
+/// Runs until it fails to start or is dropped. Stopping removes nothing from the kernel.
+pub async fn run(config: Config, client: Client, progress: Progress) -> Result<(), Error> {
+    memory::map_large_buffers();
+    let _charge = take_charge(config.services.is_some(), config.pods.is_some())?;
+    if let Some(pods) = &config.pods {
+        requirements::check_for_pods(pods.encapsulation != Encapsulation::None)?;
+    }
+    let agent = Rc::new(Agent::new(config, client, Arc::new(Status::new())));
+    let start_and_run = async {
+        let main_loop = while_starting(&agent, start(&agent)).await?;
+        spawn_local(report_address(agent.clone(), progress));
+        agent.recorded.notify_one();
+        main_loop.run().await
+    };
+    LocalSet::new().run_until(start_and_run).await
+}
+
+/// Until the main loop runs, this wakes those who wait for an input in its place.
+async fn while_starting<T>(agent: &Agent, start: impl Future<Output = T>) -> T {
+    let relay = async {
+        loop {
+            agent.recorded.notified().await;
+            agent.applied.notify_waiters();
+        }
+    };
+    tokio::select! {
+        done = start => done,
+        never = relay => never,
+    }
+}
+
+async fn start(agent: &Rc<Agent>) -> Result<MainLoop, Error> {
+    let mut main_loop = MainLoop::new(agent.clone(), open_consumers(agent).await?);
+    let synced = || agent.until(|_| agent.unsynced.borrow().is_empty());
+    sources::api::start(agent);
+    synced().await;
+    if let Some(pods) = &agent.config.pods {
+        join_cluster(agent, pods).await?;
+    }
+    main_loop.plan();
+    // Policies may have called for the pods of other nodes.
+    synced().await;
+
+    let started = Instant::now();
+    main_loop.plan();
+    // The last agent may have stopped before it removed the connections of the pods that had gone.
+    let released = agent.planner().released_addresses();
+    main_loop.consumers.dataplane.forget(released);
+    main_loop.apply(started)?;
+    if agent.config.services.is_some() {
+        take_over_services();
+    }
+    if let Some(ipam) = &main_loop.consumers.ipam {
+        let gauge = agent.status.metrics.fast_path_links.clone();
+        let report = move |links| _ = gauge.set(links as i64);
+        main_loop
+            .consumers
+            .dataplane
+            .start_fast_path(ipam.config.fast_path, report);
+        serve_pods(ipam).await?;
+    }
+    memory::release();
+    tracing::info!("node {} is ready", agent.name());
+    Ok(main_loop)
+}
+
+async fn open_consumers(agent: &Rc<Agent>) -> Result<Consumers, Error> {
+    let (config, status) = (&agent.config, &agent.status);
+    let runtime = status::serve(config, status)?;
+    let health_checks = config
+        .services
+        .as_ref()
+        .map(|_| HealthChecks::new(status.clone(), runtime));
+    let dns = config.dns().map(|dns| start_dns(dns, status)).transpose()?;
+    // The monitors open first, so that no change to the host falls between them and the reading.
+    let dataplane = Dataplane::open(config.services.is_some(), config.pods.is_some())?;
+    agent.record(Input::Host(read_host()?));
+    let ipam = match &config.pods {
+        Some(pods) => Some(Ipam::restore(agent.clone(), pods.clone()).await?),
+        None => None,
+    };
+    Ok(Consumers {
+        dataplane,
+        health_checks,
+        dns,
+        ipam,
+    })
+}
+
+fn start_dns(config: &DnsConfig, status: &Arc<Status>) -> Result<marline_dns::Server, Error> {
+    let telemetry = marline_dns::Telemetry {
+        findings: status.clone(),
+        queries: status.metrics.dns_queries.clone(),
+        started: status.started.as_second(),
+    };
+    let runtime = background("dns").map_err(Error::Setup)?;
+    Ok(marline_dns::Server::new(config.clone(), telemetry, runtime))
+}
+
+/// Sees to it that the node has an address and the cluster has pools.
+async fn join_cluster(agent: &Agent, pods: &PodsConfig) -> Result<(), Error> {
+    if !pods.register_node && agent.planner().nodes().own().is_none() {
+        tracing::info!(
+            "waiting for Node {} to exist; --node-name sets the name",
+            agent.name()
+        );
+        agent.until(|planner| planner.nodes().own().is_some()).await;
+    }
+    sources::host::resolve_names(agent, pods).await;
+    if let Err(cause) = agent.choose_addresses() {
+        api_writes::node::withdraw_lost_address(agent).await;
+        return Err(Error::NoAddress(cause));
+    }
+    ipam::create_default_pools(agent).await
+}
+
+/// The CNI configuration comes last, since the kubelet takes it as the sign that pods can start.
+async fn serve_pods(ipam: &Rc<Ipam>) -> Result<(), Error> {
+    let (agent, folder) = (&ipam.agent, &ipam.config.state_dir);
+    spawn_local(api_writes::node::keep_published(agent.clone()));
+    spawn_local(ipam::keep_reconciled(ipam.clone()));
+    agent.until(|planner| planner.nodes().own().is_some()).await;
+    let listener = sources::cni::bind(folder).map_err(|cause| Error::File {
+        path: folder.join(SOCKET),
+        cause,
+    })?;
+    spawn_local(sources::cni::serve(ipam.clone(), listener));
+    Ok(marline_cni::install::install(&ipam.config)?)
+}
+
+fn take_over_services() {
+    // A segment outside the window would otherwise count as invalid, skip NAT, and draw a reset.
+    if let Err(error) = sysctl::ensure("net/netfilter/nf_conntrack_tcp_be_liberal", "1") {
+        tracing::warn!("{error}");
+    }
+    match Nftables::open().and_then(|mut kernel| kube_proxy::remove_rules(&mut kernel)) {
+        Ok(tables) => {
+            for table in tables {
+                tracing::info!("removed kube-proxy's rules from table {table}");
+            }
+        }
+        Err(error) => tracing::warn!("kube-proxy's rules stay: {error}"),
+    }
+    for command in kube_proxy::legacy_cleanup_commands() {
+        tracing::warn!(
+            "iptables-legacy is in use; if kube-proxy left rules there, remove them with: \
+             {command}"
+        );
+    }
+}
+
+async fn report_address(agent: Rc<Agent>, progress: Progress) {
+    loop {
+        let changed = agent.node_planned.notified();
+        let address = agent
+            .planner()
+            .node()
+            .addresses
+            .cluster()
+            .map(|it| it.primary.address());
+        progress.send_if_modified(|known| std::mem::replace(known, address) != address);
+        changed.await;
+    }
+}

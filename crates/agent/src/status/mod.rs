@@ -1,0 +1,11 @@
+//! What the agent shows of itself: findings, health and metrics, served on a thread of their own.
+
+mod endpoints;
+mod health_checks;
+mod http;
+mod metrics;
+mod state;
+
+pub use endpoints::serve;
+pub use health_checks::HealthChecks;
+pub use state::Status;

@@ -1,0 +1,150 @@
+//! The cluster's pools and blocks.
+
+use std::collections::{BTreeSet, HashMap, HashSet};
+
+use ipnet::IpNet;
+
+use super::blocks::Blocks;
+use super::pool::{Block, Pool};
+use crate::net::IpFamily;
+use crate::objects::{Name, Node, Nodes};
+
+/// What has changed since the last [`Ipam::take_changes`].
+#[derive(Default)]
+pub struct Changes {
+    pub pools: bool,
+    /// The nodes that have gained or lost a block, or whose block has changed.
+    pub blocks_of: BTreeSet<String>,
+    /// A loan was requested, answered or returned.
+    pub loans: bool,
+    /// A node has joined or left [`Ipam::departed_nodes`].
+    pub departed_nodes: bool,
+}
+
+#[derive(Default)]
+pub struct Ipam {
+    /// In the order of their names.
+    pools: Vec<Pool>,
+    blocks: Blocks,
+    /// A deletion names only the object.
+    range_of_block: HashMap<Name, IpNet>,
+    releasing: HashSet<IpNet>,
+    departed_nodes: BTreeSet<String>,
+    changes: Changes,
+}
+
+impl Ipam {
+    pub fn pools(&self) -> &[Pool] {
+        &self.pools
+    }
+
+    pub fn pod_ranges(&self) -> Vec<IpNet> {
+        self.pools.iter().map(|pool| pool.cidr).collect()
+    }
+
+    pub fn blocks(&self) -> &Blocks {
+        &self.blocks
+    }
+
+    /// The blocks that this node has asked the API to delete, and so may no longer have.
+    pub fn releasing(&self) -> &HashSet<IpNet> {
+        &self.releasing
+    }
+
+    /// The nodes that have blocks and no Node object. One that is merely not ready is not among them.
+    pub fn departed_nodes(&self) -> &BTreeSet<String> {
+        &self.departed_nodes
+    }
+
+    pub fn set_pool(&mut self, name: &str, pool: Option<Pool>) {
+        self.pools.retain(|other| other.name != name);
+        self.pools.extend(pool);
+        self.pools.sort_by(|a, b| a.name.cmp(&b.name));
+        self.changes.pools = true;
+    }
+
+    pub fn set_block(&mut self, name: Name, block: Option<Block>) {
+        if let Some(range) = self.range_of_block.remove(&name) {
+            self.replace_block(range, None);
+        }
+        if let Some(block) = block {
+            self.range_of_block.insert(name, block.cidr);
+            self.replace_block(block.cidr, Some(block));
+        }
+    }
+
+    fn replace_block(&mut self, range: IpNet, block: Option<Block>) {
+        self.releasing.remove(&range);
+        let old = self.blocks.set(range, block.clone());
+        for version in old.into_iter().chain(block) {
+            self.changes.loans |= version.loan.is_some();
+            self.changes.blocks_of.insert(version.node);
+        }
+    }
+
+    /// Keeps a block's addresses out of use until its next version, or its deletion, is seen.
+    pub fn begin_release(&mut self, block: &Block) {
+        if self.blocks.get(block.cidr) == Some(block) {
+            self.releasing.insert(block.cidr);
+        }
+    }
+
+    /// With `--ipam node-cidr`, a Node's `podCIDRs` stand in for blocks.
+    pub fn follow_pod_cidrs(&mut self, name: &str, node: Option<&Node>, given: &[IpNet]) {
+        // After a gap in the watch, a range's next owner may come before the last one's deletion,
+        // so this goes by who has each range now.
+        let owned: Vec<_> = self.blocks.of_node(name).cloned().collect();
+        let mut wanted = Vec::new();
+        if let Some(node) = node {
+            wanted.extend(node.pod_cidrs.iter().map(|range| Block {
+                cidr: *range,
+                pool: format!("podCIDRs-{}", IpFamily::of(range.addr())),
+                node: name.to_owned(),
+                node_uid: node.uid.clone(),
+                ..Block::default()
+            }));
+        }
+        for block in owned.iter().filter(|block| !wanted.contains(block)) {
+            self.replace_block(block.cidr, None);
+        }
+        for block in wanted.into_iter().filter(|block| !owned.contains(block)) {
+            self.widen_pool(&block, given);
+            self.replace_block(block.cidr, Some(block));
+        }
+    }
+
+    /// The pool of the `podCIDRs` is the range of `--pod-cidr` that holds them, and otherwise the
+    /// smallest that does. It never shrinks.
+    fn widen_pool(&mut self, block: &Block, given: &[IpNet]) {
+        let known = self.pools.iter().find(|pool| pool.name == block.pool);
+        let known = known.map(|pool| pool.cidr);
+        let stated = given.iter().copied().find(|it| it.contains(&block.cidr));
+        let start = known.or(stated).unwrap_or(block.cidr);
+        let mut wider = std::iter::successors(Some(start), IpNet::supernet);
+        let whole = wider
+            .find(|it| it.contains(&block.cidr))
+            .unwrap_or(block.cidr);
+        if known != Some(whole) {
+            self.set_pool(&block.pool, Some(Pool::new(&block.pool, whole)));
+        }
+    }
+
+    pub fn take_changes(
+        &mut self,
+        own_name: &str,
+        nodes: &Nodes,
+        changed_nodes: &BTreeSet<String>,
+    ) -> Changes {
+        let mut changes = std::mem::take(&mut self.changes);
+        for name in changed_nodes.union(&changes.blocks_of) {
+            let has_blocks = self.blocks.of_node(name).next().is_some();
+            changes.departed_nodes |= if name != own_name && has_blocks && nodes.get(name).is_none()
+            {
+                self.departed_nodes.insert(name.clone())
+            } else {
+                self.departed_nodes.remove(name)
+            };
+        }
+        changes
+    }
+}

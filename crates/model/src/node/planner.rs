@@ -1,0 +1,224 @@
+//! Works out the node's own settings. They depend on few inputs, so they are worked out whole.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::IpAddr;
+
+use ipnet::IpNet;
+
+use super::address::{Choice, carrying_mtu};
+use super::host::HostNetwork;
+use super::network::Network;
+use super::port_addresses::PortAddresses;
+use super::publication::{self, NodeWrite};
+use super::ranges;
+use super::selection::{NodeAddresses, ResolvedNames};
+use crate::config::{Config, PodsConfig};
+use crate::dns::server_address;
+use crate::finding::{Code, Finding, Findings, Topic};
+use crate::ipam::{self, Ipam};
+use crate::net::overlap;
+use crate::objects::{Name, Nodes};
+use crate::routing::Site;
+
+/// The ServiceCIDR that the API server makes from its own flag.
+const PRIMARY_SERVICE_CIDR: &str = "kubernetes";
+const ETHERNET_MTU: u32 = 1500;
+
+/// What the other features build on.
+#[derive(Default)]
+pub struct NodePlan {
+    pub addresses: NodeAddresses,
+    pub ports: PortAddresses,
+    /// The primary one first. A range that would cut the host off from a network is left out.
+    pub service_ranges: Vec<IpNet>,
+    /// The Service ranges and the host's networks, where no pod may have an address.
+    pub reserved: Vec<IpNet>,
+    /// Where the built-in DNS answers, if it is on.
+    pub dns_address: Option<IpAddr>,
+    /// `None` if the pod network is another plugin's.
+    pub network: Option<Network>,
+}
+
+impl NodePlan {
+    /// A route for such a block would cut the host off from a network, or pods from Services.
+    pub fn is_reserved(&self, block: IpNet) -> bool {
+        self.reserved.iter().any(|range| overlap(*range, block))
+    }
+}
+
+#[derive(Debug)]
+pub struct Update {
+    pub network: Option<Network>,
+    /// Set when the node's address differs from the last update's.
+    pub new_address: Option<Choice>,
+    /// The Node is being deleted, so load balancers should stop sending to it.
+    pub leaving: bool,
+}
+
+#[derive(Default)]
+pub struct Planner {
+    host: HostNetwork,
+    resolved: ResolvedNames,
+    service_cidrs: BTreeMap<Name, Vec<IpNet>>,
+    plan: NodePlan,
+    /// The addresses as of the last update.
+    announced: Vec<IpNet>,
+    is_current: bool,
+}
+
+impl Planner {
+    pub fn plan(&self) -> &NodePlan {
+        &self.plan
+    }
+
+    pub fn host(&self) -> &HostNetwork {
+        &self.host
+    }
+
+    /// Every range of the cluster's ServiceCIDRs, the primary one first.
+    pub fn stated_service_ranges(&self) -> Vec<IpNet> {
+        let mut stated: Vec<_> = self.service_cidrs.iter().collect();
+        stated.sort_by_key(|(name, _)| name.name() != PRIMARY_SERVICE_CIDR);
+        stated
+            .into_iter()
+            .flat_map(|(_, all)| all)
+            .copied()
+            .collect()
+    }
+
+    pub fn set_host(&mut self, host: HostNetwork) {
+        self.is_current &= self.host == host;
+        self.host = host;
+    }
+
+    pub fn set_resolved_names(&mut self, resolved: ResolvedNames) {
+        self.resolved = resolved;
+        self.is_current = false;
+    }
+
+    pub fn set_service_cidr(&mut self, name: Name, ranges: Option<Vec<IpNet>>) {
+        match ranges {
+            Some(ranges) => self.service_cidrs.insert(name, ranges),
+            None => self.service_cidrs.remove(&name),
+        };
+        self.is_current = false;
+    }
+
+    pub fn choose_addresses(&mut self, config: &PodsConfig, nodes: &Nodes) -> Result<(), String> {
+        let addresses = &mut self.plan.addresses;
+        addresses.choose(config, &self.host, &self.resolved, nodes)
+    }
+
+    pub fn next_node_write(&self, config: &PodsConfig, nodes: &Nodes) -> Option<NodeWrite> {
+        publication::next_write(config, &self.host, &self.plan.addresses, nodes.own())
+    }
+
+    /// For an agent that cannot start, and so goes by what an earlier one published.
+    pub fn must_withdraw_addresses(&self, nodes: &Nodes) -> bool {
+        nodes.own().is_some_and(|node| {
+            publication::must_withdraw(&self.host, &self.plan.addresses, &node.published)
+        })
+    }
+
+    /// Takes note of the changes elsewhere that the node's settings follow from.
+    pub fn observe(&mut self, name: &str, nodes: &BTreeSet<String>, ipam: &ipam::Changes) {
+        // Any node may be the one that gives up the address that this one waits for.
+        let rival_changed = self.plan.addresses.is_contested() && !nodes.is_empty();
+        if nodes.contains(name) || rival_changed || ipam.pools || ipam.blocks_of.contains(name) {
+            self.is_current = false;
+        }
+    }
+
+    pub fn take_update(
+        &mut self,
+        config: &Config,
+        nodes: &Nodes,
+        ipam: &Ipam,
+        findings: &mut Findings,
+    ) -> Option<Update> {
+        if std::mem::replace(&mut self.is_current, true) {
+            return None;
+        }
+        if let Some(pods) = &config.pods {
+            let fix = "The node keeps its last address meanwhile.";
+            let cause = self.choose_addresses(pods, nodes).err();
+            let finding = cause.map(|cause| Finding::error(Code::NodeAddressMissing, cause, fix));
+            findings.set(Topic::NodeAddress, finding);
+        }
+        self.plan_ranges(config, &ipam.pod_ranges(), findings);
+        self.plan.ports = PortAddresses::new(config, &self.host, &self.plan.addresses, nodes.own());
+        self.plan.network =
+            (config.pods.as_ref()).map(|it| self.network(&config.node_name, it, ipam));
+
+        let published = self.plan.addresses.published();
+        let moved = std::mem::replace(&mut self.announced, published) != self.announced;
+        Some(Update {
+            network: self.plan.network.clone(),
+            new_address: self.plan.addresses.cluster().filter(|_| moved).cloned(),
+            leaving: nodes.own().is_some_and(|node| node.leaving),
+        })
+    }
+
+    fn plan_ranges(&mut self, config: &Config, pod_ranges: &[IpNet], findings: &mut Findings) {
+        let mut services = self.stated_service_ranges();
+        if let Some(pods) = config.pods.as_ref().filter(|_| services.is_empty()) {
+            services.clone_from(&pods.service_ranges);
+        }
+        let found = self.range_findings(config, pod_ranges, &services);
+        findings.set(Topic::Ranges, found);
+
+        let networks = self.host.networks().into_iter();
+        let networks: Vec<_> = networks.map(|(network, _)| network).collect();
+        let touches_host = |range| networks.iter().any(|network| overlap(*network, range));
+        self.plan.reserved = [&services[..], &networks].concat();
+        self.plan.dns_address = services
+            .first()
+            .and_then(|range| server_address(*range))
+            .filter(|address| config.dns().is_some() && !touches_host((*address).into()));
+        services.retain(|range| !touches_host(*range));
+        self.plan.service_ranges = services;
+    }
+
+    fn range_findings(&self, config: &Config, pods: &[IpNet], services: &[IpNet]) -> Vec<Finding> {
+        let mut findings = Vec::new();
+        for overlap in ranges::overlaps(pods, services, &self.host) {
+            let fix = "No pod gets an address there, and the host's routes are left alone. Move \
+                       one of the two ranges.";
+            findings.push(Finding::error(Code::RangesOverlap, overlap, fix));
+        }
+        // Without the pod network, marline adds no route that could shadow another.
+        if config.pods.is_some() {
+            for overlap in ranges::shadowed_routes(pods, services, &self.host) {
+                let fix = "Hosts in the smaller range can no longer be reached that way.";
+                findings.push(Finding::warning(Code::RangesOverlap, overlap, fix));
+            }
+        }
+        findings
+    }
+
+    fn network(&self, name: &str, config: &PodsConfig, ipam: &Ipam) -> Network {
+        let plan = &self.plan;
+        let site = Site {
+            addresses: &plan.addresses.published(),
+            encapsulation: config.encapsulation,
+        };
+        let addresses = plan.addresses.on_cluster_network();
+        let link_mtus = addresses.clone().map(|own| carrying_mtu(&self.host, own));
+        let link_mtu = link_mtus.min().unwrap_or(ETHERNET_MTU);
+        let own_blocks = ipam.blocks().of_node(name);
+        let own_blocks = own_blocks.filter(|it| it.loan.is_none() && !plan.is_reserved(it.cidr));
+        let pools = ipam.pools().iter();
+        Network {
+            node: name.to_owned(),
+            addresses: addresses.cloned().collect(),
+            tunnel_end: site.tunnel_end(),
+            tunnel_checksum_offload: config.tunnel_checksum_offload,
+            pod_mtu: config.mtu.unwrap_or_else(|| site.pod_mtu(link_mtu)),
+            pools: pools.map(|pool| (pool.cidr, pool.nat_outgoing)).collect(),
+            own_blocks: own_blocks.map(|block| block.cidr).collect(),
+            service_ranges: plan.service_ranges.clone(),
+            hidden: plan.ports.hidden.clone(),
+            dns: plan.dns_address,
+        }
+    }
+}

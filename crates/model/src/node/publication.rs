@@ -1,0 +1,103 @@
+//! What this node's Node object lacks: its annotations and, where asked, its addresses.
+
+use std::net::IpAddr;
+
+use ipnet::IpNet;
+
+use super::host::{HostAddress, HostNetwork};
+use super::selection::NodeAddresses;
+use crate::config::PodsConfig;
+use crate::net::Encapsulation;
+use crate::objects::Node;
+
+/// One request to the API. The next one follows from the Node as the watch then shows it.
+#[derive(Debug, PartialEq)]
+pub enum NodeWrite {
+    /// Create the Node, for lack of a kubelet.
+    Register,
+    /// Remove the annotation of an address that the host no longer has.
+    WithdrawAddresses,
+    /// At least one of the two is set.
+    Update {
+        annotations: Option<NodeAnnotations>,
+        addresses: Option<NodeStatusAddresses>,
+    },
+    /// Clear the `NetworkUnavailable` condition. Calico sets it when it stops, and no pod is
+    /// scheduled to a node that has it.
+    DeclareNetworkUp,
+    /// Remove the taint with which a kubelet waits for a cloud provider's addresses.
+    LiftTaint,
+}
+
+#[derive(Debug, PartialEq)]
+pub struct NodeAnnotations {
+    pub addresses: Vec<IpNet>,
+    pub encapsulation: Encapsulation,
+}
+
+#[derive(Debug, PartialEq)]
+pub struct NodeStatusAddresses {
+    pub internal: Vec<IpAddr>,
+    pub external: Vec<IpAddr>,
+}
+
+fn status_addresses(
+    config: &PodsConfig,
+    host: &HostNetwork,
+    chosen: &NodeAddresses,
+) -> NodeStatusAddresses {
+    let internal: Vec<_> = chosen.published().iter().map(IpNet::addr).collect();
+    let mut external = match chosen.external(host) {
+        Some(choice) => choice.addresses().map(HostAddress::address).collect(),
+        None => internal.clone(),
+    };
+    // Beside a kubelet, a node with a single network has no ExternalIP.
+    if external == internal && chosen.public().is_none() && !config.register_node {
+        external.clear();
+    }
+    NodeStatusAddresses { internal, external }
+}
+
+/// Two nodes that have swapped addresses would each wait for the other to give up its old one.
+pub(super) fn must_withdraw(host: &HostNetwork, chosen: &NodeAddresses, old: &[IpNet]) -> bool {
+    chosen.is_contested() && old.iter().any(|net| host.find(net.addr()).is_none())
+}
+
+pub(super) fn next_write(
+    config: &PodsConfig,
+    host: &HostNetwork,
+    chosen: &NodeAddresses,
+    node: Option<&Node>,
+) -> Option<NodeWrite> {
+    let Some(node) = node else {
+        return config.register_node.then_some(NodeWrite::Register);
+    };
+    let published = chosen.published();
+    if published.is_empty() {
+        return None;
+    }
+    if must_withdraw(host, chosen, &published) {
+        return (!node.published.is_empty()).then_some(NodeWrite::WithdrawAddresses);
+    }
+    let is_annotated = node.published == published && node.encapsulation == config.encapsulation;
+    let annotations = (!is_annotated).then_some(NodeAnnotations {
+        addresses: published,
+        encapsulation: config.encapsulation,
+    });
+    let sets_addresses = config.set_node_addresses || config.register_node;
+    let addresses = sets_addresses
+        .then(|| status_addresses(config, host, chosen))
+        .filter(|it| node.internal_ips != it.internal || node.external_ips != it.external);
+    if annotations.is_some() || addresses.is_some() {
+        Some(NodeWrite::Update {
+            annotations,
+            addresses,
+        })
+    } else if node.network_unavailable {
+        Some(NodeWrite::DeclareNetworkUp)
+    } else if sets_addresses && node.uninitialized {
+        Some(NodeWrite::LiftTaint)
+    } else {
+        None
+    }
+}

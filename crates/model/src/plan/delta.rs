@@ -1,0 +1,19 @@
+//! How the plan differs from the one before.
+
+use crate::finding::Findings;
+use crate::{dns, node, pods, policy, routing, services};
+
+/// One part for each feature. Each consumer takes the parts that concern it.
+#[derive(Debug, Default)]
+pub struct PlanDelta {
+    /// Set if the node's own settings were worked out again. They may have come out the same.
+    pub node: Option<node::Update>,
+    pub routing: routing::Update,
+    pub pods: pods::Update,
+    pub services: services::Update,
+    pub policy: policy::Update,
+    pub dns: dns::Update,
+    /// There may be blocks to adopt, lend from or release, or Pods to delete.
+    pub reconcile_ipam: bool,
+    pub findings: Findings,
+}

@@ -1,0 +1,40 @@
+//! Everything that a node's plan follows from.
+
+use ipnet::IpNet;
+
+use crate::ipam::pool::{Block, Pool};
+use crate::node::ResolvedNames;
+use crate::node::host::HostNetwork;
+use crate::objects::{Name, Namespace, Node, Pod, Service, Slice};
+use crate::pods::leases::{Lease, Leases};
+use crate::policy::Policy;
+
+/// An API object comes with its name, and as `None` if it is gone.
+#[derive(Clone, Debug)]
+pub enum Input {
+    Node(Name, Option<Node>),
+    Namespace(Name, Option<Namespace>),
+    /// A Pod on this node.
+    LocalPod(Name, Option<Pod>),
+    /// A Pod on another node. Only NetworkPolicy needs those.
+    RemotePod(Name, Option<Pod>),
+    /// The pods of other nodes are no longer watched.
+    ForgetRemotePods,
+    Service(Name, Option<Service>),
+    EndpointSlice(Name, Option<Slice>),
+    ServiceCidr(Name, Option<Vec<IpNet>>),
+    NetworkPolicy(Name, Option<Policy>),
+    AddressPool(Name, Option<Pool>),
+    AddressBlock(Name, Option<Block>),
+
+    Host(HostNetwork),
+    ResolvedNames(ResolvedNames),
+
+    /// The content of the lease file, at start.
+    RestoredLeases(Leases),
+    LeaseBegan(Lease),
+    /// By the name of the link.
+    LeaseEnded(String),
+    /// This node is asking the API to delete that version of a block.
+    ReleasingBlock(Block),
+}

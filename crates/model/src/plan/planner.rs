@@ -1,0 +1,154 @@
+//! Joins the features' planners. It is the only place that knows which feature reads which.
+
+use super::delta::PlanDelta;
+use super::input::Input;
+use crate::config::Config;
+use crate::finding::Findings;
+use crate::ipam::Ipam;
+use crate::objects::Nodes;
+use crate::objects::well_known::ZONE_LABEL;
+use crate::pods::Pods;
+use crate::services::NodeView;
+use crate::{dns, node, pods, policy, routing, services};
+
+pub struct NodePlanner {
+    pub(super) config: Config,
+
+    // What several features read. Each of these keeps a list of its own changes.
+    pub(super) nodes: Nodes,
+    pub(super) ipam: Ipam,
+    pub(super) pods: Pods,
+
+    // The features. One that is switched off is `None`.
+    pub(super) node: node::Planner,
+    pub(super) routing: Option<routing::Planner>,
+    pub(super) sandboxes: pods::Planner,
+    pub(super) services: services::Planner,
+    pub(super) policy: policy::Planner,
+    dns: Option<dns::Planner>,
+}
+
+impl NodePlanner {
+    pub fn new(config: Config) -> Self {
+        let name = &config.node_name;
+        let pod_network = config.pods.as_ref();
+        NodePlanner {
+            nodes: Nodes::new(name),
+            ipam: Ipam::default(),
+            pods: Pods::default(),
+            node: node::Planner::default(),
+            routing: pod_network.map(|pods| routing::Planner::new(name, pods.encapsulation)),
+            sandboxes: pods::Planner::default(),
+            services: services::Planner::default(),
+            policy: policy::Planner::default(),
+            dns: config.dns().map(|_| dns::Planner::default()),
+            config,
+        }
+    }
+
+    pub fn record(&mut self, input: Input) {
+        match input {
+            Input::Node(name, node) => {
+                if self.nodes.set(name.name(), node)
+                    && let Some(pods) = self.config.pods.as_ref().filter(|pods| pods.node_cidr)
+                {
+                    let node = self.nodes.get(name.name());
+                    self.ipam
+                        .follow_pod_cidrs(name.name(), node, &pods.pod_ranges);
+                }
+            }
+            Input::Namespace(name, namespace) => self.pods.set_namespace(name.name(), namespace),
+            Input::LocalPod(name, pod) => self.pods.set_local_pod(name, pod),
+            Input::RemotePod(name, pod) => self.pods.set_remote_pod(name, pod),
+            Input::ForgetRemotePods => self.pods.forget_remote_pods(),
+            Input::Service(name, service) => self.services.set_service(name, service),
+            Input::EndpointSlice(name, slice) => self.services.set_slice(&name, slice),
+            Input::ServiceCidr(name, ranges) => self.node.set_service_cidr(name, ranges),
+            Input::NetworkPolicy(name, policy) => self.policy.set_policy(name, policy),
+            Input::AddressPool(name, pool) => self.ipam.set_pool(name.name(), pool),
+            Input::AddressBlock(name, block) => self.ipam.set_block(name, block),
+            Input::Host(host) => self.node.set_host(host),
+            Input::ResolvedNames(resolved) => self.node.set_resolved_names(resolved),
+            Input::RestoredLeases(leases) => self.pods.restore_leases(leases),
+            Input::LeaseBegan(lease) => self.pods.begin_lease(lease),
+            Input::LeaseEnded(link) => self.pods.end_lease(&link),
+            Input::ReleasingBlock(block) => self.ipam.begin_release(&block),
+        }
+    }
+
+    /// Chooses the node's addresses ahead of the first plan, so that an agent which has none can
+    /// stop before it changes anything.
+    pub fn choose_addresses(&mut self) -> Result<(), String> {
+        match &self.config.pods {
+            Some(pods) => self.node.choose_addresses(pods, &self.nodes),
+            None => Ok(()),
+        }
+    }
+
+    /// Works out what follows from all that was recorded since the last call.
+    pub fn plan(&mut self) -> PlanDelta {
+        let name = &self.config.node_name;
+        let changed_nodes = self.nodes.take_changes();
+        let ipam_changes = self.ipam.take_changes(name, &self.nodes, &changed_nodes);
+        let pod_changes = self.pods.take_changes();
+        let reconcile_ipam = changed_nodes.contains(name)
+            || ipam_changes.blocks_of.contains(name)
+            || ipam_changes.loans
+            || ipam_changes.departed_nodes
+            || !pod_changes.local_pods.is_empty()
+            || !pod_changes.released.is_empty();
+
+        let mut findings = Findings::default();
+        self.node.observe(name, &changed_nodes, &ipam_changes);
+        let node = self
+            .node
+            .take_update(&self.config, &self.nodes, &self.ipam, &mut findings);
+        if node.is_some() {
+            self.follow_node();
+        }
+        let routing = self.routing.as_mut().map(|routing| {
+            routing.observe(&changed_nodes, &ipam_changes);
+            routing.take_update(self.node.plan(), &self.nodes, &self.ipam, &mut findings)
+        });
+        let services = self.services.take_update();
+        let dns = self.dns.as_mut().map(|dns| {
+            let changed = services.services.iter().map(|(name, _)| name);
+            dns.take_update(self.services.catalog(), changed)
+        });
+        PlanDelta {
+            node,
+            routing: routing.unwrap_or_default(),
+            pods: self.sandboxes.take_update(self.pods.leases(), &pod_changes),
+            services,
+            policy: self.policy.take_update(&self.pods, &pod_changes),
+            dns: dns.unwrap_or_default(),
+            reconcile_ipam,
+            findings,
+        }
+    }
+
+    /// Hands the node's settings to the features. Each finds out for itself what that changes.
+    fn follow_node(&mut self) {
+        let (plan, own) = (self.node.plan(), self.nodes.own());
+        self.sandboxes.set_port_addresses(&plan.ports.addresses);
+        self.policy.set_dns_address(plan.dns_address);
+        if let Some(routing) = &mut self.routing {
+            routing.follow_node(plan, &self.nodes, &self.ipam);
+        }
+        if let Some(config) = &self.config.services {
+            let settings = services::Settings::new(config, plan, own, self.ipam.pod_ranges());
+            self.services.configure(settings);
+            self.services.set_node(NodeView {
+                name: self.config.node_name.clone(),
+                zone: own.and_then(|node| node.labels.get(ZONE_LABEL).cloned()),
+                node_port_addresses: plan.ports.addresses.clone(),
+            });
+        }
+        if let Some(dns) = &mut self.dns {
+            dns.configure(dns::ServerSettings {
+                address: plan.dns_address,
+                ranges: [self.ipam.pod_ranges(), plan.service_ranges.clone()].concat(),
+            });
+        }
+    }
+}

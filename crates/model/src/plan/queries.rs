@@ -1,0 +1,184 @@
+//! Questions about the plan. The answers are as of the last call of `plan`.
+
+use std::net::{IpAddr, SocketAddr};
+use std::sync::Arc;
+
+use super::planner::NodePlanner;
+use super::report::Report;
+use crate::config::Config;
+use crate::ipam::Ipam;
+use crate::net::{Frontend, IpFamily, PodSources, nth};
+use crate::node::{NodePlan, NodeWrite};
+use crate::objects::{Name, Nodes};
+use crate::pods::Pods;
+use crate::policy::{Direction, Flow, RemotePodDemand, Verdict};
+use crate::routing::Peer;
+use crate::services::{Dispatch, Source};
+
+/// A pod's traffic that any firewall on the node has to let through.
+#[derive(Debug, PartialEq)]
+pub struct EverydayTraffic {
+    /// Stands for every address of its range.
+    pub pod: IpAddr,
+    /// The link to other nodes.
+    pub uplink: Option<String>,
+    pub dns: Option<IpAddr>,
+}
+
+impl NodePlanner {
+    pub fn config(&self) -> &Config {
+        &self.config
+    }
+
+    pub fn nodes(&self) -> &Nodes {
+        &self.nodes
+    }
+
+    pub fn ipam(&self) -> &Ipam {
+        &self.ipam
+    }
+
+    /// Among other things, who holds an address.
+    pub fn pods(&self) -> &Pods {
+        &self.pods
+    }
+
+    /// Among other things, the node's addresses and those of its node ports.
+    pub fn node(&self) -> &NodePlan {
+        self.node.plan()
+    }
+
+    /// The paths to another node and its blocks.
+    pub fn peer(&self, name: &str) -> Option<Peer> {
+        let routing = self
+            .routing
+            .as_ref()
+            .filter(|_| name != self.config.node_name)?;
+        routing.peer(name, self.node(), &self.nodes, &self.ipam)
+    }
+
+    /// Every Service's claim to a frontend. The first is the one in force.
+    pub fn claims(&self, frontend: &Frontend) -> &[Arc<Dispatch>] {
+        self.services.claims(frontend)
+    }
+
+    /// The frontends that a Service claims here, whether it has won them or not.
+    pub fn frontends_of(&self, service: &Name) -> &[Frontend] {
+        self.services.frontends_of(service)
+    }
+
+    /// The local pod behind a host port. A Service that has the same frontend comes first.
+    pub fn host_port(&self, frontend: &Frontend) -> Option<SocketAddr> {
+        self.sandboxes.host_port(frontend)
+    }
+
+    /// Whether a connection through a Service gets the node's address as its source.
+    pub fn masquerades(&self, frontend: &Frontend, dispatch: &Dispatch, source: Source) -> bool {
+        let family = IpFamily::of(frontend.address);
+        self.services
+            .settings()
+            .masquerades(dispatch, family, source)
+    }
+
+    /// Whether a pod's packet gets the node's address as its source because it leaves the cluster.
+    pub fn masquerades_outgoing(&self, source: IpAddr, destination: IpAddr) -> bool {
+        let pools = || self.ipam.pools().iter();
+        pools().any(|pool| pool.nat_outgoing && pool.cidr.contains(&source))
+            && !pools().any(|pool| pool.cidr.contains(&destination))
+            && self.nodes.publishers_of(destination).next().is_none()
+    }
+
+    /// What this node's policy rules do with a flow as it leaves a local pod, or reaches one.
+    pub fn policy_verdict(&self, direction: Direction, flow: Flow) -> Verdict {
+        self.policy.verdict(&self.pods, direction, flow)
+    }
+
+    /// The NetworkPolicies that isolate the pod at an address.
+    pub fn isolating_policies(&self, address: IpAddr, direction: Direction) -> Vec<&Name> {
+        let pod = self.pods.identity(&self.pods.holder(address));
+        let policies = pod
+            .into_iter()
+            .flat_map(|pod| self.policy.isolating(pod, direction));
+        policies.map(|(name, _)| name).collect()
+    }
+
+    pub fn has_policies_in(&self, namespace: &str) -> bool {
+        self.policy.has_policies_in(namespace)
+    }
+
+    pub fn remote_pod_demand(&self) -> RemotePodDemand {
+        self.policy.remote_pod_demand()
+    }
+
+    /// The next request that would bring this node's Node object up to date.
+    pub fn next_node_write(&self) -> Option<NodeWrite> {
+        self.node
+            .next_node_write(self.config.pods.as_ref()?, &self.nodes)
+    }
+
+    /// Whether an agent that cannot start has to take an earlier one's addresses off the Node.
+    pub fn must_withdraw_addresses(&self) -> bool {
+        self.node.must_withdraw_addresses(&self.nodes)
+    }
+
+    /// One for each pod range.
+    pub fn everyday_traffic(&self) -> Vec<EverydayTraffic> {
+        let mut ranges = self.ipam.pod_ranges();
+        if let PodSources::Ranges(given) = &self.services.settings().pod_sources {
+            ranges.extend(given);
+        }
+        ranges.sort();
+        ranges.dedup();
+        let chosen = self.node().addresses.cluster().map(|it| &it.primary.link);
+        let traffic = |pod| {
+            let default = self.node.host().default_route(IpFamily::of(pod));
+            EverydayTraffic {
+                pod,
+                uplink: chosen.or(default.map(|route| &route.link)).cloned(),
+                dns: self
+                    .node()
+                    .dns_address
+                    .filter(|it| it.is_ipv4() == pod.is_ipv4()),
+            }
+        };
+        ranges
+            .into_iter()
+            .filter_map(|range| nth(range, 1))
+            .map(traffic)
+            .collect()
+    }
+
+    pub fn pod_mtu(&self) -> u32 {
+        self.node()
+            .network
+            .as_ref()
+            .map_or(0, |network| network.pod_mtu)
+    }
+
+    /// The built-in DNS server's address and the cluster's domain, if it is on.
+    pub fn dns_server(&self) -> Option<(IpAddr, String)> {
+        Some((self.node().dns_address?, self.config.dns()?.domain.clone()))
+    }
+
+    /// All of the report but what only the running agent knows: its findings and its last commit.
+    pub fn report(&self) -> Report {
+        let (config, plan) = (&self.config, self.node());
+        Report {
+            node: config.node_name.clone(),
+            cluster_address: plan.addresses.cluster().cloned(),
+            public_address: plan.addresses.public().cloned(),
+            node_port_addresses: plan.ports.addresses.clone(),
+            mtu: self.pod_mtu(),
+            enforces_policy: config.pods.as_ref().is_some_and(|pods| pods.policy),
+            masquerades_all: self.services.settings().masquerade_all,
+            dns: self.dns_server(),
+            leases: self
+                .pods
+                .leases()
+                .iter()
+                .map(|(_, it)| it.clone())
+                .collect(),
+            ..Report::default()
+        }
+    }
+}

@@ -1,0 +1,227 @@
+//! Leases, Pods and Namespaces, and who holds an address according to them.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::net::IpAddr;
+
+use super::leases::{Lease, Leases};
+use crate::objects::labels::Labels;
+use crate::objects::{Name, NamedPort, Namespace, Pod, in_namespace};
+
+/// Who has an address.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Holder<'a> {
+    Nobody,
+    /// A sandbox on this node. Its lease counts, whatever any Pod's status shows.
+    Sandbox(&'a Lease),
+    RemotePod(&'a Name, &'a Pod),
+    /// Several Pods show it, so none of them gets its rights in a NetworkPolicy.
+    Contested(Vec<&'a Name>),
+}
+
+/// A pod as the selectors of a NetworkPolicy see it.
+#[derive(Clone, Copy, Debug)]
+pub struct Identity<'a> {
+    pub namespace: &'a str,
+    /// `None` until the Namespace has been seen.
+    pub namespace_labels: Option<&'a Labels>,
+    pub labels: &'a Labels,
+    pub named_ports: &'a [NamedPort],
+}
+
+/// What has changed since the last [`Pods::take_changes`].
+#[derive(Default)]
+pub struct Changes {
+    /// The links whose leases began or ended, in that order.
+    pub leases: Vec<String>,
+    /// The addresses of the leases that ended.
+    pub released: Vec<IpAddr>,
+    pub local_pods: BTreeSet<Name>,
+    /// The Namespaces whose labels changed.
+    pub namespaces: BTreeSet<String>,
+    /// The addresses whose holder, or whose holder's identity, may differ.
+    pub addresses: BTreeSet<IpAddr>,
+}
+
+#[derive(Default)]
+pub struct Pods {
+    leases: Leases,
+    lease_revision: u64,
+    namespaces: HashMap<String, Namespace>,
+    local: HashMap<Name, Pod>,
+    /// The pods of other nodes that have addresses of their own.
+    remote: BTreeMap<Name, Pod>,
+    /// Each address that a remote pod shows.
+    claims: BTreeSet<(IpAddr, Name)>,
+    changes: Changes,
+}
+
+impl Pods {
+    pub fn leases(&self) -> &Leases {
+        &self.leases
+    }
+
+    /// Rises whenever a lease begins or ends. It is 0 for the leases that were restored.
+    pub fn lease_revision(&self) -> u64 {
+        self.lease_revision
+    }
+
+    pub fn namespace(&self, name: &str) -> Option<&Namespace> {
+        self.namespaces.get(name)
+    }
+
+    pub fn local(&self) -> impl Iterator<Item = (&Name, &Pod)> {
+        self.local.iter()
+    }
+
+    /// The Pod object of that very sandbox.
+    pub fn pod_of(&self, lease: &Lease) -> Option<&Pod> {
+        let pod = self.local.get(lease.pod.as_ref()?)?;
+        lease.is_of(pod).then_some(pod)
+    }
+
+    /// Every address that a lease or a remote pod has, some more than once.
+    pub fn addresses(&self) -> impl Iterator<Item = IpAddr> {
+        let remote = self.claims.iter().map(|(address, _)| *address);
+        remote.chain(self.leases.addresses())
+    }
+
+    /// Of two Pods that show one address, the one that is shutting down has lost it.
+    pub fn holder(&self, address: IpAddr) -> Holder<'_> {
+        if let Some(lease) = self.leases.holder(address) {
+            return Holder::Sandbox(lease);
+        }
+        let claims = self.claims.range((address, Name::default())..);
+        let claimants: Vec<_> = claims
+            .take_while(|(other, _)| *other == address)
+            .filter_map(|(_, name)| self.remote.get_key_value(name))
+            .collect();
+        let mut running = claimants.iter().filter(|(_, pod)| !pod.terminating);
+        match (&claimants[..], running.next(), running.next()) {
+            ([], ..) => Holder::Nobody,
+            ([(name, pod)], ..) | (_, Some((name, pod)), None) => Holder::RemotePod(name, pod),
+            _ => Holder::Contested(claimants.iter().map(|(name, _)| *name).collect()),
+        }
+    }
+
+    /// `None` unless the holder is one pod.
+    pub fn identity<'a>(&'a self, holder: &Holder<'a>) -> Option<Identity<'a>> {
+        let (name, labels, named_ports): (_, _, &[_]) = match *holder {
+            Holder::Sandbox(lease) => match self.pod_of(lease) {
+                Some(pod) => (lease.pod.as_ref()?, &pod.labels, &pod.named_ports),
+                None => (lease.pod.as_ref()?, &lease.labels, &[]),
+            },
+            Holder::RemotePod(name, pod) => (name, &pod.labels, &pod.named_ports),
+            Holder::Nobody | Holder::Contested(_) => return None,
+        };
+        Some(Identity {
+            namespace: name.namespace(),
+            namespace_labels: self.namespace(name.namespace()).map(|it| &it.labels),
+            labels,
+            named_ports,
+        })
+    }
+
+    /// The Pods of `marline run` that have lost their processes. It attaches before it writes its
+    /// Pod, so a live one always has a lease.
+    pub fn dead_standalone_pods(&self) -> impl Iterator<Item = (&Name, &Pod)> {
+        let is_leased = |sandbox: &String| {
+            let mut leases = self.leases.iter();
+            leases.any(|(_, lease)| lease.attachment.container == *sandbox)
+        };
+        self.local()
+            .filter(move |(_, pod)| pod.sandbox.as_ref().is_some_and(|it| !is_leased(it)))
+    }
+
+    /// For the lease file, at start.
+    pub fn restore_leases(&mut self, leases: Leases) {
+        for (link, lease) in self.leases.iter().chain(leases.iter()) {
+            self.changes.leases.push(link.clone());
+            self.changes.addresses.extend(&lease.addresses);
+        }
+        self.leases = leases;
+    }
+
+    pub fn begin_lease(&mut self, lease: Lease) {
+        let link = lease.attachment.link();
+        self.end_lease(&link);
+        self.changes.leases.push(link);
+        self.changes.addresses.extend(&lease.addresses);
+        self.leases.insert(lease);
+        self.lease_revision += 1;
+    }
+
+    pub fn end_lease(&mut self, link: &str) {
+        if let Some(lease) = self.leases.release(link) {
+            self.changes.leases.push(link.to_owned());
+            self.changes.addresses.extend(&lease.addresses);
+            self.changes.released.extend(lease.addresses);
+            self.lease_revision += 1;
+        }
+    }
+
+    /// Marks the addresses of the local sandboxes whose pods `is_affected` picks.
+    fn touch_sandboxes(&mut self, is_affected: impl Fn(&Name) -> bool) {
+        for (_, lease) in self.leases.iter() {
+            if lease.pod.as_ref().is_some_and(&is_affected) {
+                self.changes.addresses.extend(&lease.addresses);
+            }
+        }
+    }
+
+    pub fn set_namespace(&mut self, name: &str, namespace: Option<Namespace>) {
+        let labels = namespace.as_ref().map(|it| &it.labels);
+        if self.namespace(name).map(|it| &it.labels) != labels {
+            self.changes.namespaces.insert(name.to_owned());
+            self.touch_sandboxes(|pod| pod.namespace() == name);
+            for (_, pod) in in_namespace(&self.remote, name) {
+                self.changes.addresses.extend(&pod.addresses);
+            }
+        }
+        match namespace {
+            Some(namespace) => self.namespaces.insert(name.to_owned(), namespace),
+            None => self.namespaces.remove(name),
+        };
+    }
+
+    pub fn set_local_pod(&mut self, name: Name, pod: Option<Pod>) {
+        if let Some(old) = self.local.remove(&name) {
+            self.leases.keep_labels(&name, &old);
+        }
+        self.touch_sandboxes(|other| *other == name);
+        self.changes.local_pods.insert(name.clone());
+        if let Some(pod) = pod {
+            self.local.insert(name, pod);
+        }
+    }
+
+    pub fn set_remote_pod(&mut self, name: Name, pod: Option<Pod>) {
+        for address in self
+            .remote
+            .remove(&name)
+            .iter()
+            .flat_map(|it| &it.addresses)
+        {
+            self.changes.addresses.insert(*address);
+            self.claims.remove(&(*address, name.clone()));
+        }
+        if let Some(pod) = pod.filter(|pod| !pod.host_network && !pod.addresses.is_empty()) {
+            for address in &pod.addresses {
+                self.changes.addresses.insert(*address);
+                self.claims.insert((*address, name.clone()));
+            }
+            self.remote.insert(name, pod);
+        }
+    }
+
+    pub fn forget_remote_pods(&mut self) {
+        self.remote.clear();
+        let claims = std::mem::take(&mut self.claims).into_iter();
+        self.changes
+            .addresses
+            .extend(claims.map(|(address, _)| address));
+    }
+
+    pub fn take_changes(&mut self) -> Changes {
+        std::mem::take(&mut self.changes)
+    }
+}
