@@ -1,6 +1,6 @@
 //! Flags that several commands share.
 
-use std::net::SocketAddr;
+use std::net::{Ipv4Addr, SocketAddr};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -184,7 +184,8 @@ impl NodeName {
     }
 }
 
-fn calico<T, E: std::error::Error + Send + Sync + 'static>(
+/// Reads one of Calico's variables, which stand in for flags that are not given.
+fn calico_variable<T, E: std::error::Error + Send + Sync + 'static>(
     variable: &str,
     parse: impl Fn(&str) -> Result<T, E>,
 ) -> anyhow::Result<Option<T>> {
@@ -195,38 +196,45 @@ fn calico<T, E: std::error::Error + Send + Sync + 'static>(
 }
 
 pub fn cluster_network(flag: &Option<Selector>) -> anyhow::Result<Option<Selector>> {
-    flag.clone().map_or_else(
-        || calico(CALICO_METHOD, str::parse),
-        |selector| Ok(Some(selector)),
-    )
+    match flag {
+        Some(selector) => Ok(Some(selector.clone())),
+        None => calico_variable(CALICO_METHOD, str::parse),
+    }
 }
 
 impl Daemon {
-    /// kube-proxy has the usual ports when it is in charge of Services.
-    fn address(&self, flag: Option<Listen>, host: [u8; 4], ports: [u16; 2]) -> Option<SocketAddr> {
-        flag.map_or(
-            Some(
-                (
-                    host,
-                    ports[usize::from(self.without.contains(&Feature::Services))],
-                )
-                    .into(),
-            ),
-            |flag| flag.0,
-        )
+    pub fn health_address(&self) -> Option<SocketAddr> {
+        let port = if self.is_beside_kube_proxy() {
+            10266
+        } else {
+            10256
+        };
+        let default = Listen(Some((Ipv4Addr::UNSPECIFIED, port).into()));
+        self.healthz_bind_address.unwrap_or(default).0
     }
 
-    pub fn health_address(&self) -> Option<SocketAddr> {
-        self.address(self.healthz_bind_address, [0; 4], [10256, 10266])
+    fn metrics_address(&self) -> Option<SocketAddr> {
+        let port = if self.is_beside_kube_proxy() {
+            10269
+        } else {
+            10249
+        };
+        let default = Listen(Some((Ipv4Addr::LOCALHOST, port).into()));
+        self.metrics_bind_address.unwrap_or(default).0
+    }
+
+    /// kube-proxy then has the usual health and metrics ports.
+    fn is_beside_kube_proxy(&self) -> bool {
+        self.without.contains(&Feature::Services)
     }
 
     pub fn pods(&self, dns: bool) -> anyhow::Result<PodsConfig> {
         let mut pod_ranges = self.pod_cidr.clone();
         if pod_ranges.is_empty() {
             pod_ranges.extend(
-                calico("CALICO_IPV4POOL_CIDR", ranges::parse)?
+                calico_variable("CALICO_IPV4POOL_CIDR", ranges::parse)?
                     .into_iter()
-                    .chain(calico("CALICO_IPV6POOL_CIDR", ranges::parse)?),
+                    .chain(calico_variable("CALICO_IPV6POOL_CIDR", ranges::parse)?),
             );
         }
         for (flag, ranges) in [
@@ -272,11 +280,7 @@ impl Daemon {
             }),
             pods: Some(pods),
             health_address: self.health_address(),
-            metrics_address: self.address(
-                self.metrics_bind_address,
-                [127, 0, 0, 1],
-                [10249, 10269],
-            ),
+            metrics_address: self.metrics_address(),
         }
     }
 }

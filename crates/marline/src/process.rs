@@ -1,10 +1,15 @@
 //! What every long-running command needs from its process: logs, a runtime, and a clean stop.
 
 use std::io::IsTerminal;
+use std::pin::{Pin, pin};
 use std::process::ExitCode;
 
+use anyhow::Context;
+use rustix::process::{Resource, getrlimit, setrlimit};
+use tokio::runtime::Runtime;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tracing::Level;
+use tracing_subscriber::layer::SubscriberExt;
 
 pub fn start_logging(level: Level) {
     let colour = std::io::stderr().is_terminal() && std::env::var_os("NO_COLOR").is_none();
@@ -14,63 +19,83 @@ pub fn start_logging(level: Level) {
         .with_ansi(colour)
         .with_target(false)
         .log_internal_errors(false);
-    let _ =
-        tracing::subscriber::set_global_default(tracing_subscriber::layer::SubscriberExt::with(
-            tracing_subscriber::layer::SubscriberExt::with(tracing_subscriber::registry(), format),
-            filter,
-        ));
+    let subscriber = tracing_subscriber::registry().with(format).with(filter);
+    let _ = tracing::subscriber::set_global_default(subscriber);
 }
 
+/// Runs `work` on a runtime with this one thread.
 pub fn block_on<T>(work: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<T> {
-    tokio::runtime::Builder::new_current_thread()
+    let runtime = tokio::runtime::Builder::new_current_thread()
         .enable_all()
-        .build()?
-        .block_on(work)
+        .build()?;
+    block_on_with(&runtime, work)
 }
 
-pub struct Stop([Signal; 2], Option<Signal>);
+/// Hides the future's type from tokio, whose schedulers are otherwise compiled for each command.
+pub fn block_on_with<T>(
+    runtime: &Runtime,
+    work: impl Future<Output = anyhow::Result<T>>,
+) -> anyhow::Result<T> {
+    let mut outcome = None;
+    {
+        let work: Pin<&mut dyn Future<Output = ()>> = pin!(async { outcome = Some(work.await) });
+        runtime.block_on(work);
+    }
+    outcome.context("the command did not finish")?
+}
 
-/// As under `nohup`. Listening for the signal would undo that.
+/// The signals that ask a process to end.
+pub struct Stop {
+    terminate: Signal,
+    interrupt: Signal,
+    hang_up: Option<Signal>,
+}
+
+/// Whether SIGHUP is ignored, as under `nohup`. Listening for the signal would undo that.
 fn ignores_hang_ups() -> bool {
     let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
     let mask = status.lines().find_map(|line| line.strip_prefix("SigIgn:"));
     mask.and_then(|mask| u64::from_str_radix(mask.trim(), 16).ok())
-        .is_some_and(|mask| mask & 1 != 0)
+        .is_some_and(|mask| mask & 1 << (libc::SIGHUP - 1) != 0)
 }
 
 impl Stop {
     pub fn listen() -> std::io::Result<Stop> {
-        let hang_up = (!ignores_hang_ups()).then(|| signal(SignalKind::hangup()));
-        let always = [
-            signal(SignalKind::terminate())?,
-            signal(SignalKind::interrupt())?,
-        ];
-        Ok(Stop(always, hang_up.transpose()?))
+        let hang_up = if ignores_hang_ups() {
+            None
+        } else {
+            Some(signal(SignalKind::hangup())?)
+        };
+        Ok(Stop {
+            terminate: signal(SignalKind::terminate())?,
+            interrupt: signal(SignalKind::interrupt())?,
+            hang_up,
+        })
     }
 
     pub async fn requested(&mut self) {
-        let Stop([terminate, interrupt], hang_up) = self;
         tokio::select! {
-            _ = terminate.recv() => {}
-            _ = interrupt.recv() => {}
-            Some(()) = async { hang_up.as_mut()?.recv().await } => {}
+            _ = self.terminate.recv() => {}
+            _ = self.interrupt.recv() => {}
+            Some(()) = async { self.hang_up.as_mut()?.recv().await } => {}
         }
     }
 }
 
+type Daemon<'a> = Pin<Box<dyn Future<Output = anyhow::Result<()>> + 'a>>;
+
 /// Runs a daemon until it fails or is told to stop.
-pub async fn until_stopped(
-    daemon: impl Future<Output = anyhow::Result<()>>,
-) -> anyhow::Result<ExitCode> {
+pub fn until_stopped<'a>(
+    daemon: impl Future<Output = anyhow::Result<()>> + 'a,
+) -> impl Future<Output = anyhow::Result<ExitCode>> {
+    supervise(Box::pin(daemon))
+}
+
+async fn supervise(daemon: Daemon<'_>) -> anyhow::Result<ExitCode> {
     // Every pod's connection to the agent, and every client's to the API, takes a descriptor.
-    let limit = rustix::process::getrlimit(rustix::process::Resource::Nofile);
-    let _ = rustix::process::setrlimit(
-        rustix::process::Resource::Nofile,
-        rustix::process::Rlimit {
-            current: limit.maximum,
-            ..limit
-        },
-    );
+    let mut limit = getrlimit(Resource::Nofile);
+    limit.current = limit.maximum;
+    let _ = setrlimit(Resource::Nofile, limit);
     let mut stop = Stop::listen()?;
     tokio::select! {
         outcome = daemon => outcome?,

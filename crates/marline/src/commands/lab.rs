@@ -82,22 +82,20 @@ pub fn command_on(host: &Host, program: impl AsRef<OsStr>) -> anyhow::Result<Com
     if host.name == "outside" {
         command.env_remove("MARLINE_CLUSTER_NETWORK");
     }
-    // Nothing in here can reach a web proxy, and these name things of the machine's own.
-    let proxies = ["http_proxy", "https_proxy", "all_proxy"]
-        .into_iter()
-        .flat_map(|name| [name.to_owned(), name.to_uppercase()]);
-    for name in proxies.chain(
-        [
-            "NODE_NAME",
-            "KUBECONFIG",
-            "API_SERVER",
-            "CNI_BIN_DIR",
-            "CNI_CONF_DIR",
-            "ADVERTISE_ADDRESS",
-        ]
-        .map(|name| format!("MARLINE_{name}")),
-    ) {
-        command.env_remove(name);
+    // Nothing in here can reach a web proxy.
+    for name in ["http_proxy", "https_proxy", "all_proxy"] {
+        command.env_remove(name).env_remove(name.to_uppercase());
+    }
+    // The user's values for these describe the real machine, not a lab's host.
+    for name in [
+        "NODE_NAME",
+        "KUBECONFIG",
+        "API_SERVER",
+        "CNI_BIN_DIR",
+        "CNI_CONF_DIR",
+        "ADVERTISE_ADDRESS",
+    ] {
+        command.env_remove(format!("MARLINE_{name}"));
     }
     Ok(command)
 }
@@ -128,11 +126,9 @@ fn write_settings(layout: &Layout) -> anyhow::Result<()> {
         ("SERVICE_CIDR", &layout.service_cidr),
         ("ENCAPSULATION", &layout.encapsulation),
     ] {
-        settings.extend(
-            value
-                .clone()
-                .map(|value| (format!("MARLINE_{name}"), value)),
-        );
+        if let Some(value) = value {
+            settings.push((format!("MARLINE_{name}"), value.clone()));
+        }
     }
     Ok(fs::write(
         Path::new(ROOT).join("settings"),
@@ -186,17 +182,13 @@ pub fn start(layout: &Layout) -> anyhow::Result<Host> {
     for number in 1..=layout.nodes {
         let host =
             network.add_host(&format!("node-{number}"), 10 + number, &[&PRIVATE, &PUBLIC])?;
-        let (mut command, folder) = (
-            command_on(&host, Path::new(ROOT).join("bin/marline"))?,
-            state_dir(&host.name),
-        );
+        let mut command = command_on(&host, Path::new(ROOT).join("bin/marline"))?;
+        let folder = state_dir(&host.name);
         if host.name == FIRST_NODE {
-            command.arg("up").args(
-                layout
-                    .filename
-                    .iter()
-                    .flat_map(|file| [OsStr::new("-f"), file.as_os_str()]),
-            );
+            command.arg("up");
+            for file in &layout.filename {
+                command.arg("-f").arg(file);
+            }
         } else {
             command.args(["agent", "--register-node", "--dns"]);
         }

@@ -76,11 +76,11 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
             .with_context(|| format!("--api-server {url:?} is not a URL whose host resolves"))?;
     }
     let choice = choose(&host, selector.as_ref(), &evidence)?;
-    choice
-        .candidates
-        .iter()
-        .filter(|_| args.why)
-        .for_each(|candidate| eprintln!("{candidate}"));
+    if args.why {
+        for candidate in &choice.candidates {
+            eprintln!("{candidate}");
+        }
+    }
     say(choice.primary.address());
     Ok(ExitCode::SUCCESS)
 }

@@ -37,6 +37,34 @@ fn remove(path: &Path) -> anyhow::Result<()> {
     Ok(())
 }
 
+fn confirm_deletion(store: &Path) -> anyhow::Result<()> {
+    eprint!(
+        "This also deletes every object in {}. Go on? [y/N] ",
+        store.display()
+    );
+    let answer = io::stdin().lines().next().transpose()?.unwrap_or_default();
+    ensure!(
+        answer.trim().to_lowercase().starts_with('y'),
+        "nothing was removed"
+    );
+    Ok(())
+}
+
+fn remove_cni_files(state_dir: &Path) -> anyhow::Result<()> {
+    let installed: Vec<PathBuf> = fs::read(state_dir.join(RECORD))
+        .ok()
+        .and_then(|record| serde_json::from_slice(&record).ok())
+        .unwrap_or_default();
+    // The configuration goes first, so that the runtime stops calling the plugin.
+    for file in installed.iter().rev() {
+        let is_our_loopback = file.ends_with(LOOPBACK) && file.is_symlink();
+        if file.ends_with(CONFLIST) || file.ends_with(PLUGIN) || is_our_loopback {
+            remove(file)?;
+        }
+    }
+    Ok(())
+}
+
 /// Removes files by name only, so a wrong `--state-dir` costs nothing.
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let folder = &args.state.state_dir;
@@ -49,47 +77,27 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
             folder.display()
         );
         if !args.keep_store && !args.yes && io::stdin().is_terminal() {
-            eprint!(
-                "This also deletes every object in {}. Go on? [y/N] ",
-                store.display()
-            );
-            ensure!(
-                io::stdin()
-                    .lines()
-                    .next()
-                    .transpose()?
-                    .is_some_and(|answer| answer.trim().to_lowercase().starts_with('y')),
-                "nothing was removed"
-            );
+            confirm_deletion(&store)?;
         }
     }
-    let installed: Vec<PathBuf> = fs::read(folder.join(RECORD))
-        .ok()
-        .and_then(|record| serde_json::from_slice(&record).ok())
-        .unwrap_or_default();
-    // The configuration goes first, so that the runtime stops calling the plugin.
-    for file in installed.iter().rev().filter(|file| {
-        file.ends_with(CONFLIST)
-            || file.ends_with(PLUGIN)
-            || file.ends_with(LOOPBACK) && file.is_symlink()
-    }) {
-        remove(file)?;
+    remove_cni_files(folder)?;
+    for thing in marline_dataplane::reset::remove_everything()? {
+        say(format_args!("removed {thing}"));
     }
-    marline_dataplane::reset::remove_everything()?
-        .iter()
-        .for_each(|thing| say(format_args!("removed {thing}")));
-    let of_api = [
-        "kubeconfig",
-        "kubeconfig-peers",
-        "api/store.redb",
-        "api/credentials.json",
-    ]
-    .into_iter()
-    .filter(|_| !args.keep_store);
-    [RECORD, LEASE_FILE, protocol::SOCKET, PID_FILE]
-        .into_iter()
-        .chain(of_api)
-        .try_for_each(|name| remove(&folder.join(name)))?;
-    let _ = (fs::remove_dir(store), fs::remove_dir(folder));
+    let mut names = vec![RECORD, LEASE_FILE, protocol::SOCKET, PID_FILE];
+    if !args.keep_store {
+        names.extend([
+            "kubeconfig",
+            "kubeconfig-peers",
+            "api/store.redb",
+            "api/credentials.json",
+        ]);
+    }
+    for name in names {
+        remove(&folder.join(name))?;
+    }
+    // A folder that still holds anything stays.
+    let _ = fs::remove_dir(store);
+    let _ = fs::remove_dir(folder);
     Ok(ExitCode::SUCCESS)
 }

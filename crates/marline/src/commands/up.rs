@@ -38,7 +38,8 @@ pub struct Args {
     #[arg(short, long, value_name = "FILE")]
     filename: Vec<PathBuf>,
     /// The API's port
-    #[arg(long, value_name = "PORT", default_value_t = 6443, value_parser = clap::value_parser!(u16).range(1..))]
+    #[arg(long, value_name = "PORT", default_value_t = 6443)]
+    #[arg(value_parser = clap::value_parser!(u16).range(1..))]
     api_port: u16,
     /// Where the API listens besides 127.0.0.1 [default: the node's address]
     #[arg(long, value_name = "ADDRESS")]
@@ -74,7 +75,8 @@ fn refuse_overlaps(
     }
 }
 
-/// What the first start stored stays. Only a default gives way to the host's networks.
+/// Stored ranges stay, and a flag can only add a family to them. With neither, the default is
+/// used, or another private range if the default overlaps one in use.
 fn settle_range(
     flag: &str,
     given: &[IpNet],
@@ -119,7 +121,8 @@ fn open_folder(args: &Args, pods: &mut PodsConfig, host: &HostNetwork) -> anyhow
         "choose another",
     )?;
     let charge = (!args.api_only).then(|| marline_agent::take_charge(true, true));
-    // A second `up` on one folder is told about the folder.
+    // A second `up` on one folder fails both steps. The folder's error is the more useful one, so
+    // only a lack of privilege is reported before it.
     if let Some(Err(error @ marline_agent::Error::NotPermitted(_))) = charge {
         return Err(error.into());
     }
@@ -144,7 +147,8 @@ fn open_folder(args: &Args, pods: &mut PodsConfig, host: &HostNetwork) -> anyhow
         &pods.service_ranges,
         host,
     )?;
-    // A pool that was added through the API can be removed only through it. The agent steers clear.
+    // An overlapping pool that was added through the API must not stop the start, since only the
+    // running API can remove it. The agent gives out no address in the overlap.
     let mut own = pods.pod_ranges.clone();
     own.retain(|range| !pools.contains(&(*range, false)));
     refuse_overlaps(
@@ -156,53 +160,43 @@ fn open_folder(args: &Args, pods: &mut PodsConfig, host: &HostNetwork) -> anyhow
     Ok(folder)
 }
 
+/// The address that `--advertise-address` names, or else the one that the agent will choose.
+fn advertise_address(args: &Args, pods: &PodsConfig, host: &HostNetwork) -> anyhow::Result<IpAddr> {
+    if let Some(address) = args.advertise_address {
+        return Ok(address);
+    }
+    let selector = pods.cluster_network.as_ref();
+    let reach = selector.and_then(|selector| selector.host_to_reach());
+    let evidence = Evidence {
+        reach: reach.map(marline_agent::resolve).unwrap_or_default(),
+        ..Evidence::default()
+    };
+    Ok(choose(host, selector, &evidence)?.primary.address())
+}
+
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     process::start_logging(args.daemon.log_level);
     let manifests = Manifests::read(&args.filename)?;
-    let host = marline_dataplane::host::read_host()?;
+    let mut host = marline_dataplane::host::read_host()?;
     let mut pods = args.daemon.pods(true)?;
     pods.register_node = true;
-    if let Some(address) = args
-        .advertise_address
-        .filter(|address| pods.cluster_network.is_none() && !address.is_loopback())
+    if let Some(address) = args.advertise_address
+        && pods.cluster_network.is_none()
+        && !address.is_loopback()
     {
         pods.cluster_network = Some(address.to_string().parse()?);
     }
-    let reach = pods
-        .cluster_network
-        .as_ref()
-        .and_then(|selector| selector.host_to_reach())
-        .map(marline_agent::resolve)
-        .unwrap_or_default();
-    let address = match args.advertise_address {
-        Some(address) => address,
-        None => choose(
-            &host,
-            pods.cluster_network.as_ref(),
-            &Evidence {
-                reach,
-                ..Evidence::default()
-            },
-        )?
-        .primary
-        .address(),
-    };
+    let advertise_address = advertise_address(&args, &pods, &host)?;
     // An API alone carries no traffic, so its ranges cannot harm the host.
-    let folder = open_folder(
-        &args,
-        &mut pods,
-        &if args.api_only {
-            HostNetwork::default()
-        } else {
-            host
-        },
-    )?;
-    let external_assignment = args.cluster_ip_assignment == Assignment::External;
+    if args.api_only {
+        host = HostNetwork::default();
+    }
+    let folder = open_folder(&args, &mut pods, &host)?;
     let api = marline_apiserver::Config {
         port: args.api_port,
-        advertise_address: address,
+        advertise_address,
         service_ranges: pods.service_ranges.clone(),
-        external_assignment,
+        external_assignment: args.cluster_ip_assignment == Assignment::External,
         manifests,
     };
 
@@ -213,21 +207,34 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         .thread_stack_size(API_STACK_BYTES)
         .enable_all()
         .build()?;
-    runtime.block_on(process::until_stopped(async {
-        let server = Server::start(folder, api).await?;
-        if let Err(error) = std::fs::write(pods.state_dir.join(PID_FILE), format!("{}\n", std::process::id())) {
-            tracing::warn!("cannot write {PID_FILE}: {error}");
-        }
-        if args.api_only {
-            announce(&args, &server)?;
-            return std::future::pending().await;
-        }
-        let (client, progress) = (Client::from_kubeconfig_text(&server.kubeconfig()).await?, Progress::default());
-        tokio::select! {
-            outcome = follow_node(&args, server, address, progress.subscribe()) => outcome,
-            outcome = marline_agent::run(args.daemon.config(args.node.get(), pods), client, progress.clone()) => Ok(outcome?),
-        }
-    }))
+    let daemon = process::until_stopped(serve(&args, folder, api, pods));
+    process::block_on_with(&runtime, daemon)
+}
+
+async fn serve(
+    args: &Args,
+    folder: Folder,
+    api: marline_apiserver::Config,
+    pods: PodsConfig,
+) -> anyhow::Result<()> {
+    let advertised = api.advertise_address;
+    let server = Server::start(folder, api).await?;
+    let pid = format!("{}\n", std::process::id());
+    if let Err(error) = std::fs::write(pods.state_dir.join(PID_FILE), pid) {
+        tracing::warn!("cannot write {PID_FILE}: {error}");
+    }
+    if args.api_only {
+        announce(args, &server)?;
+        return std::future::pending().await;
+    }
+    let client = Client::from_kubeconfig_text(&server.kubeconfig()).await?;
+    let progress = Progress::default();
+    let config = args.daemon.config(args.node.get(), pods);
+    let agent = marline_agent::run(config, client, progress.clone());
+    tokio::select! {
+        outcome = follow_node(args, server, advertised, progress.subscribe()) => outcome,
+        outcome = agent => Ok(outcome?),
+    }
 }
 
 fn announce(args: &Args, server: &Server) -> anyhow::Result<()> {
@@ -240,6 +247,7 @@ fn announce(args: &Args, server: &Server) -> anyhow::Result<()> {
     Ok(())
 }
 
+/// Moves the API's address, and the kubeconfigs, along with the node's.
 async fn follow_node(
     args: &Args,
     mut server: Server,

@@ -25,12 +25,18 @@ fn address(stage: &Stage, flags: &str, list: &str, name: &str) -> Result<String>
     })
 }
 
-fn start_pod(stage: &Stage, host: &str, name: &str) -> Result<(Background, String)> {
-    let pod = stage.start(
+struct Pod {
+    process: Background,
+    address: String,
+}
+
+fn start_pod(stage: &Stage, host: &str, name: &str) -> Result<Pod> {
+    let process = stage.start(
         host,
         &format!("run {name} -l app=jupiter --port 8080 -- marline demo serve 8080"),
     )?;
-    Ok((pod, address(stage, "", "pods", name)?))
+    let address = address(stage, "", "pods", name)?;
+    Ok(Pod { process, address })
 }
 
 fn await_health(stage: &Stage, target: &str) -> Result<()> {
@@ -46,8 +52,26 @@ fn await_health(stage: &Stage, target: &str) -> Result<()> {
 pub fn play(stage: &mut Stage) -> Result<()> {
     stage.job("My pod has one address and its Service another. Who gave out which?");
     stage.apply("", &service("staging", "app: jupiter"))?;
-    let (mut pod, mut pod_ip) = start_pod(stage, "node-2", "jupiter-1")?;
+    let pod = start_pod(stage, "node-2", "jupiter-1")?;
     let cluster_ip = address(stage, "", "services", "staging")?;
+    explain_addresses(stage, &pod.address, &cluster_ip)?;
+
+    stage.job("Every rollout changes the endpoint, and the Service does not answer.");
+    let pod = roll_out(stage, pod, &cluster_ip)?;
+    break_and_mend_the_selector(stage, &cluster_ip)?;
+
+    stage.job("A tenant has its own control plane. Its Services need addresses from this cluster.");
+    tenant(stage, &pod.address)?;
+
+    stage.job("My host has several interfaces. Why this address, and not that one?");
+    explain_the_nodes_address(stage)?;
+
+    stage.job("Cluster traffic belongs on the private NIC, node ports on the public one.");
+    separate_the_networks(stage, &pod.address)?;
+    pod.process.stop("the pod", &[])
+}
+
+fn explain_addresses(stage: &Stage, pod_ip: &str, cluster_ip: &str) -> Result<()> {
     await_health(stage, "svc/staging")?;
     stage.step(
         "node-1",
@@ -66,21 +90,26 @@ pub fn play(stage: &mut Stage) -> Result<()> {
         "run client -- marline demo get staging:1337",
         true,
         &["jupiter-1"],
-    )?;
+    )
+}
 
-    stage.job("Every rollout changes the endpoint, and the Service does not answer.");
+/// Returns the last pod.
+fn roll_out(stage: &Stage, mut pod: Pod, cluster_ip: &str) -> Result<Pod> {
     stage.note("Replace the pod twice, under 200 new connections a second.");
     let load = stage.start("node-1", &format!("demo load {cluster_ip}:1337"))?;
     for (host, name) in [("node-1", "jupiter-2"), ("node-2", "jupiter-3")] {
-        let old;
-        (old, (pod, pod_ip)) = (pod, start_pod(stage, host, name)?);
-        old.stop("the old pod", &[])?;
+        let old = std::mem::replace(&mut pod, start_pod(stage, host, name)?);
+        old.process.stop("the old pod", &[])?;
     }
     load.stop("the load", &[", 0 lost", "jupiter-2", "jupiter-3"])?;
     ensure!(
         address(stage, "", "services", "staging")? == cluster_ip,
         "the ClusterIP changed"
     );
+    Ok(pod)
+}
+
+fn break_and_mend_the_selector(stage: &Stage, cluster_ip: &str) -> Result<()> {
     stage.note("Now break it with a wrong selector, ask why, and mend it.");
     stage.apply("", &service("staging", "name: jupiter"))?;
     stage.step(
@@ -94,12 +123,10 @@ pub fn play(stage: &mut Stage) -> Result<()> {
     stage.step("node-1", &get, false, &["refused"])?;
     stage.apply("", &service("staging", "app: jupiter"))?;
     await_health(stage, "svc/staging")?;
-    stage.step("node-1", &get, true, &["jupiter-3"])?;
+    stage.step("node-1", &get, true, &["jupiter-3"])
+}
 
-    stage.job("A tenant has its own control plane. Its Services need addresses from this cluster.");
-    tenant(stage, &pod_ip)?;
-
-    stage.job("My host has several interfaces. Why this address, and not that one?");
+fn explain_the_nodes_address(stage: &Stage) -> Result<()> {
     stage.step(
         "node-1",
         "node-ip --like kubelet --why",
@@ -117,9 +144,10 @@ pub fn play(stage: &mut Stage) -> Result<()> {
         "explain node",
         true,
         &["chose 10.68.48.11", "would pick 203.0.113.11"],
-    )?;
+    )
+}
 
-    stage.job("Cluster traffic belongs on the private NIC, node ports on the public one.");
+fn separate_the_networks(stage: &Stage, pod_ip: &str) -> Result<()> {
     stage.note(
         "These nodes run with --cluster-network priv0 --public-network pub0. The pod is on node-2.",
     );
@@ -146,8 +174,7 @@ pub fn play(stage: &mut Stage) -> Result<()> {
         "explain 203.0.113.11:31337 --from 203.0.113.250",
         true,
         &["direct route through 10.68.48.12"],
-    )?;
-    pod.stop("the pod", &[])
+    )
 }
 
 fn tenant(stage: &Stage, pod_ip: &str) -> Result<()> {

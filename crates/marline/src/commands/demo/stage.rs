@@ -12,7 +12,7 @@ use serde_json::Value;
 use crate::commands::lab;
 use crate::output::say;
 
-const PATIENCE: Duration = Duration::from_secs(20);
+const TIMEOUT: Duration = Duration::from_secs(20);
 
 #[derive(Default)]
 pub struct Stage {
@@ -32,27 +32,32 @@ fn command(host: &str, line: &str) -> anyhow::Result<Command> {
     Ok(command)
 }
 
-fn finish(child: Child) -> anyhow::Result<(bool, String)> {
+struct Finished {
+    succeeded: bool,
+    /// stderr, and then stdout.
+    output: String,
+}
+
+fn finish(child: Child) -> anyhow::Result<Finished> {
     let output = child.wait_with_output()?;
-    Ok((
-        output.status.success(),
-        String::from_utf8_lossy(&[output.stderr, output.stdout].concat())
-            .trim_end()
-            .to_owned(),
-    ))
+    let bytes = [output.stderr, output.stdout].concat();
+    Ok(Finished {
+        succeeded: output.status.success(),
+        output: String::from_utf8_lossy(&bytes).trim_end().to_owned(),
+    })
 }
 
 fn show(output: &str, expected: &[&str]) -> anyhow::Result<()> {
-    output
-        .lines()
-        .for_each(|line| say(format_args!("  {line}")));
-    expected.iter().try_for_each(|words| {
-        if output.contains(words) {
-            Ok(())
-        } else {
-            bail!("this step should have printed {words:?}")
-        }
-    })
+    for line in output.lines() {
+        say(format_args!("  {line}"));
+    }
+    for words in expected {
+        ensure!(
+            output.contains(words),
+            "this step should have printed {words:?}"
+        );
+    }
+    Ok(())
 }
 
 impl Stage {
@@ -73,7 +78,7 @@ impl Stage {
         expected: &[&str],
     ) -> anyhow::Result<()> {
         say(format_args!("{host}$ marline {line}"));
-        let (succeeded, output) = finish(command(host, line)?.spawn()?)?;
+        let Finished { succeeded, output } = finish(command(host, line)?.spawn()?)?;
         show(&output, expected)?;
         ensure!(
             succeeded == succeeds,
@@ -97,7 +102,7 @@ impl Stage {
             .take()
             .context("no pipe")?
             .write_all(manifest.as_bytes())?;
-        show(&finish(child)?.1, &["applied"])
+        show(&finish(child)?.output, &["applied"])
     }
 
     pub fn start(&self, host: &str, line: &str) -> anyhow::Result<Background> {
@@ -108,9 +113,9 @@ impl Stage {
     /// Runs it quietly, since a change takes a moment to reach the kernel.
     pub fn wait_until_it_fails(&self, line: &str) -> anyhow::Result<()> {
         let started = Instant::now();
-        while finish(command("node-1", line)?.spawn()?)?.0 {
+        while finish(command("node-1", line)?.spawn()?)?.succeeded {
             ensure!(
-                started.elapsed() < PATIENCE,
+                started.elapsed() < TIMEOUT,
                 "`marline {line}` should have failed"
             );
             std::thread::sleep(Duration::from_millis(20));
@@ -122,13 +127,13 @@ impl Stage {
     pub fn wait_for<T>(&self, line: &str, find: impl Fn(&Value) -> Option<T>) -> anyhow::Result<T> {
         let started = Instant::now();
         loop {
-            let output = finish(command("node-1", &format!("{line} -o json"))?.spawn()?)?.1;
+            let output = finish(command("node-1", &format!("{line} -o json"))?.spawn()?)?.output;
             match serde_json::from_str(&output)
                 .ok()
                 .and_then(|value| find(&value))
             {
                 Some(found) => return Ok(found),
-                None if started.elapsed() > PATIENCE => {
+                None if started.elapsed() > TIMEOUT => {
                     bail!("`marline {line}` never showed what was expected; it shows {output}")
                 }
                 None => std::thread::sleep(Duration::from_millis(20)),
@@ -148,6 +153,6 @@ impl Background {
     pub fn stop(self, label: &str, expected: &[&str]) -> anyhow::Result<()> {
         say(format_args!("$ kill {}    # {label}", self.0.id()));
         kill_process(Pid::from_child(&self.0), Signal::TERM)?;
-        show(&finish(self.0)?.1, expected)
+        show(&finish(self.0)?.output, expected)
     }
 }

@@ -11,14 +11,13 @@ use anyhow::Context;
 use marline_model::config::DEFAULT_STATE_DIR;
 use marline_model::text::join;
 use rustix::net::{AddressFamily, RecvFlags, SocketType, eth};
-use serde_json::Value;
 
 use crate::options::Cluster;
 use crate::output::say;
 use crate::process::{self, Stop, host_name};
 
 /// Under the second after which TCP would try again, so that a lost packet counts.
-const PATIENCE: Duration = Duration::from_millis(900);
+const CONNECT_TIMEOUT: Duration = Duration::from_millis(900);
 
 #[derive(clap::Subcommand)]
 pub enum Tool {
@@ -55,19 +54,15 @@ fn serve(port: u16) -> io::Result<()> {
     for mut stream in listener.incoming().flatten() {
         std::thread::spawn(move || {
             stream.set_read_timeout(Some(Duration::from_secs(5)))?;
-            BufReader::new((&stream).take(1 << 16))
-                .lines()
-                .map_while(Result::ok)
-                .take_while(|line| !line.is_empty())
-                .for_each(drop);
-            stream.write_all(
-                format!(
-                    "HTTP/1.0 200 OK\r\n\r\n{} answers {}\n",
-                    host_name(),
-                    stream.peer_addr()?.ip().to_canonical()
-                )
-                .as_bytes(),
-            )
+            // Closing a socket with the request unread would reset the connection.
+            let mut request = BufReader::new((&stream).take(1 << 16)).lines();
+            while request
+                .next()
+                .is_some_and(|line| line.is_ok_and(|line| !line.is_empty()))
+            {}
+            let client = stream.peer_addr()?.ip().to_canonical();
+            let answer = format!("HTTP/1.0 200 OK\r\n\r\n{} answers {client}\n", host_name());
+            stream.write_all(answer.as_bytes())
         });
     }
     Ok(())
@@ -79,7 +74,7 @@ fn get(target: &str) -> io::Result<String> {
             .to_socket_addrs()?
             .next()
             .ok_or(io::ErrorKind::NotFound)?,
-        PATIENCE,
+        CONNECT_TIMEOUT,
     )?;
     stream.set_read_timeout(Some(Duration::from_secs(5)))?;
     stream.write_all(b"GET / HTTP/1.0\r\n\r\n")?;
@@ -183,6 +178,7 @@ fn capture(link: &str) -> anyhow::Result<()> {
     std::thread::spawn(move || {
         let mut header = [0; 20];
         while rustix::net::recv(&socket, &mut header, RecvFlags::empty()).is_ok() {
+            // An IPv4 header starts with the version, 4, and ends with the two addresses.
             if let [0x40..0x50, .., a, b, c, d, e, f, g, h] = header {
                 let _ = seen.send(join(
                     BTreeSet::from([Ipv4Addr::new(a, b, c, d), Ipv4Addr::new(e, f, g, h)]),

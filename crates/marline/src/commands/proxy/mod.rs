@@ -1,5 +1,6 @@
 //! `marline proxy`
 
+mod flags;
 mod settings;
 
 use std::net::{IpAddr, SocketAddr};
@@ -93,8 +94,8 @@ fn bind_address(
     })
 }
 
-/// The kernel settings to make, by their names after `nf_conntrack_`.
-fn tuning(settings: &Args) -> anyhow::Result<Vec<(String, u64)>> {
+/// The sysctls to set, by their names after `nf_conntrack_`.
+fn conntrack_settings(settings: &Args) -> anyhow::Result<Vec<(String, u64)>> {
     let mut wanted = Vec::new();
     let per_core = settings.parsed("conntrack-max-per-core", "32768", str::parse::<u32>)?;
     let least = settings.parsed("conntrack-min", "131072", str::parse::<u32>)?;
@@ -116,30 +117,40 @@ fn tuning(settings: &Args) -> anyhow::Result<Vec<(String, u64)>> {
         let seconds = settings
             .parsed(&format!("conntrack-{name}"), default, duration)?
             .as_secs();
-        wanted.extend((seconds > 0).then(|| (name.replace('-', "_"), seconds)));
+        if seconds > 0 {
+            wanted.push((name.replace('-', "_"), seconds));
+        }
     }
     Ok(wanted)
 }
 
+fn apply_conntrack_settings(settings: &[(String, u64)]) {
+    // These sysctls exist only once nf_conntrack is loaded, which a conntrack request brings about.
+    let _ = Conntrack::open()
+        .and_then(|mut table| table.flows(Family::V4, Filter::Unreplied, |_| false));
+    for (name, value) in settings {
+        let path = format!("net/netfilter/nf_conntrack_{name}");
+        if let Err(error) = sysctl::ensure(&path, &value.to_string()) {
+            tracing::warn!("{error}");
+        }
+    }
+}
+
 fn clean_up() -> anyhow::Result<ExitCode> {
     let _charge = marline_agent::take_charge(true, false)?;
-    reset::remove_services()?
-        .iter()
-        .for_each(|thing| say(format_args!("removed {thing}")));
-    kube_proxy::remove_rules(&mut Nftables::open()?)?
-        .iter()
-        .for_each(|table| {
-            say(format_args!(
-                "removed kube-proxy's rules from table {table}"
-            ))
-        });
-    kube_proxy::legacy_cleanup_commands()
-        .iter()
-        .for_each(|command| {
-            say(format_args!(
-                "to remove kube-proxy's iptables-legacy rules, run: {command}"
-            ))
-        });
+    for thing in reset::remove_services()? {
+        say(format_args!("removed {thing}"));
+    }
+    for table in kube_proxy::remove_rules(&mut Nftables::open()?)? {
+        say(format_args!(
+            "removed kube-proxy's rules from table {table}"
+        ));
+    }
+    for command in kube_proxy::legacy_cleanup_commands() {
+        say(format_args!(
+            "to remove kube-proxy's iptables-legacy rules, run: {command}"
+        ));
+    }
     Ok(ExitCode::SUCCESS)
 }
 
@@ -168,10 +179,8 @@ pub fn run(mut settings: Args) -> anyhow::Result<ExitCode> {
         health_address: bind_address(&settings, "healthz-bind-address", "0.0.0.0", 10256)?,
         metrics_address: bind_address(&settings, "metrics-bind-address", "127.0.0.1", 10249)?,
     };
-    let (tuning, score) = (
-        tuning(&settings)?,
-        settings.parsed("oom-score-adj", "-999", str::parse::<i16>)?,
-    );
+    let conntrack = conntrack_settings(&settings)?;
+    let score = settings.parsed("oom-score-adj", "-999", str::parse::<i16>)?;
     if !meaningless.is_empty() {
         tracing::info!(
             "these settings have no meaning for marline: {}",
@@ -189,18 +198,7 @@ pub fn run(mut settings: Args) -> anyhow::Result<ExitCode> {
         if let Err(error) = std::fs::write("/proc/self/oom_score_adj", score.to_string()) {
             tracing::warn!("cannot set oom-score-adj to {score}: {error}");
         }
-        // A request about connections loads the module that has these settings.
-        let _ = Conntrack::open()
-            .and_then(|mut table| table.flows(Family::V4, Filter::Unreplied, |_| false));
-        for error in tuning.iter().filter_map(|(name, value)| {
-            sysctl::ensure(
-                &format!("net/netfilter/nf_conntrack_{name}"),
-                &value.to_string(),
-            )
-            .err()
-        }) {
-            tracing::warn!("{error}");
-        }
+        apply_conntrack_settings(&conntrack);
         Ok(marline_agent::run(config, client, Default::default()).await?)
     }))
 }

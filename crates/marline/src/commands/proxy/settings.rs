@@ -1,4 +1,4 @@
-//! kube-proxy's settings, from its flags or its configuration file, and what each means here.
+//! kube-proxy's settings, from its flags or its configuration file.
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -7,217 +7,40 @@ use anyhow::{Context, bail, ensure};
 use clap::{Arg, ArgMatches, Command};
 use serde_json::Value;
 
-enum Meaning {
-    /// With its help text.
-    Used(&'static str),
-    None,
-    /// Only these values can be honoured, for the given reason.
-    Only(&'static [&'static str], &'static str),
-}
-
-use Meaning::{Only, Used};
-
-/// The flag, which ends in `?` if it needs no value; its place in the file; its meaning.
-const SETTINGS: &[(&str, &str, Meaning)] = &[
-    (
-        "config",
-        "",
-        Used("A KubeProxyConfiguration file. Flags that are given count before it"),
-    ),
-    (
-        "kubeconfig",
-        "clientConnection.kubeconfig",
-        Used("The cluster to talk to"),
-    ),
-    (
-        "master",
-        "",
-        Used("The API's address, in place of the kubeconfig's"),
-    ),
-    (
-        "hostname-override",
-        "hostnameOverride",
-        Used("This node's name"),
-    ),
-    (
-        "cluster-cidr",
-        "clusterCIDR",
-        Used("The pods' ranges, with commas"),
-    ),
-    (
-        "detect-local-mode",
-        "detectLocalMode",
-        Used(
-            "How pods' traffic is known: ClusterCIDR, NodeCIDR, BridgeInterface or \
-             InterfaceNamePrefix",
-        ),
-    ),
-    (
-        "pod-bridge-interface",
-        "detectLocal.bridgeInterface",
-        Used("For BridgeInterface"),
-    ),
-    (
-        "pod-interface-name-prefix",
-        "detectLocal.interfaceNamePrefix",
-        Used("For InterfaceNamePrefix"),
-    ),
-    (
-        "nodeport-addresses",
-        "nodePortAddresses",
-        Used("The ranges in which node ports answer, or `primary`"),
-    ),
-    (
-        "proxy-mode",
-        "mode",
-        Used(
-            "marline always uses nftables. The mode sets only the default of --nodeport-addresses",
-        ),
-    ),
-    (
-        "masquerade-all?",
-        "iptables.masqueradeAll nftables.masqueradeAll",
-        Used("Masquerade all traffic to ClusterIPs"),
-    ),
-    (
-        "conntrack-max-per-core",
-        "conntrack.maxPerCore",
-        Used("Tracked connections for each core; 0 leaves the limit alone [default: 32768]"),
-    ),
-    (
-        "conntrack-min",
-        "conntrack.min",
-        Used("The least limit to set [default: 131072]"),
-    ),
-    (
-        "conntrack-tcp-timeout-established",
-        "conntrack.tcpEstablishedTimeout",
-        Used("0 leaves it alone [default: 24h]"),
-    ),
-    (
-        "conntrack-tcp-timeout-close-wait",
-        "conntrack.tcpCloseWaitTimeout",
-        Used("0 leaves it alone [default: 1h]"),
-    ),
-    (
-        "conntrack-udp-timeout",
-        "conntrack.udpTimeout",
-        Used("0 leaves it alone [default: 0]"),
-    ),
-    (
-        "conntrack-udp-timeout-stream",
-        "conntrack.udpStreamTimeout",
-        Used("0 leaves it alone [default: 0]"),
-    ),
-    (
-        "oom-score-adj",
-        "oomScoreAdj",
-        Used("From -1000 to 1000 [default: -999]"),
-    ),
-    (
-        "healthz-bind-address",
-        "healthzBindAddress",
-        Used("For /healthz and /livez; empty for none [default: 0.0.0.0:10256]"),
-    ),
-    (
-        "metrics-bind-address",
-        "metricsBindAddress",
-        Used("For /metrics; empty for none [default: 127.0.0.1:10249]"),
-    ),
-    ("v", "logging.verbosity", Used("From 4 on, log details")),
-    (
-        "cleanup?",
-        "",
-        Used("Remove marline's and kube-proxy's Service rules, and exit"),
-    ),
-    (
-        "iptables-localhost-nodeports?",
-        "iptables.localhostNodePorts",
-        Only(
-            &["false"],
-            "node ports on 127.0.0.1 need route_localnet, which opens the host's loopback \
-             services to its neighbours",
-        ),
-    ),
-    (
-        "ipvs-scheduler",
-        "ipvs.scheduler",
-        Only(&["rr"], "marline picks endpoints at random"),
-    ),
-    (
-        "logging-format",
-        "logging.format",
-        Only(&["text"], "marline logs text"),
-    ),
-    (
-        "init-only?",
-        "",
-        Only(&["false"], "marline has no separate set-up step"),
-    ),
-    (
-        "write-config-to",
-        "",
-        Only(&[], "marline writes no configuration file"),
-    ),
-    (
-        "conntrack-tcp-be-liberal?",
-        "conntrack.tcpBeLiberal",
-        Meaning::None,
-    ),
-    ("bind-address", "bindAddress", Meaning::None),
-    (
-        "bind-address-hard-fail?",
-        "bindAddressHardFail",
-        Meaning::None,
-    ),
-    ("profiling?", "enableProfiling", Meaning::None),
-    ("ipvs-strict-arp?", "ipvs.strictARP", Meaning::None),
-];
-
-/// Flags with a value that mean nothing here.
-const OTHER_FLAGS: &str = "config-sync-period feature-gates iptables-masquerade-bit iptables-min-sync-period \
-     iptables-sync-period ipvs-exclude-cidrs ipvs-min-sync-period ipvs-sync-period \
-     ipvs-tcp-timeout ipvs-tcpfin-timeout ipvs-udp-timeout kube-api-burst kube-api-content-type \
-     kube-api-qps log-flush-frequency show-hidden-metrics-for-version vmodule";
+use super::flags::{FLAGS, Flag, Meaning};
 
 /// By flag name; a setting that only the file has goes by its path.
 #[derive(Default)]
 pub struct Settings(BTreeMap<String, String>);
 
+fn argument(flag: &Flag) -> Arg {
+    let argument = Arg::new(flag.name)
+        .long(flag.name)
+        .value_name("VALUE")
+        .allow_negative_numbers(true);
+    let argument = match flag.meaning {
+        Meaning::Used(help) => argument.help(help),
+        _ => argument.hide(true).help(""),
+    };
+    if flag.is_switch {
+        argument
+            .value_name("BOOL")
+            .num_args(0..=1)
+            .require_equals(true)
+            .default_missing_value("true")
+            .value_parser(["true", "false"])
+    } else if flag.name == "v" {
+        argument.short('v')
+    } else {
+        argument
+    }
+}
+
 impl clap::Args for Settings {
     fn augment_args(command: Command) -> Command {
-        let known = SETTINGS.iter().map(|(flag, _, meaning)| {
-            (
-                *flag,
-                if let Used(help) = meaning {
-                    Some(*help)
-                } else {
-                    None
-                },
-            )
-        });
-        let arguments = known
-            .chain(OTHER_FLAGS.split_whitespace().map(|flag| (flag, None)))
-            .map(|(flag, help)| {
-                let name = flag.trim_end_matches('?');
-                let argument = Arg::new(name)
-                    .long(name)
-                    .value_name("VALUE")
-                    .allow_negative_numbers(true)
-                    .hide(help.is_none())
-                    .help(help.unwrap_or_default());
-                match flag {
-                    "v" => argument.short('v'),
-                    _ if flag != name => argument
-                        .value_name("BOOL")
-                        .num_args(0..=1)
-                        .require_equals(true)
-                        .default_missing_value("true")
-                        .value_parser(["true", "false"]),
-                    _ => argument,
-                }
-            });
-        command.args(arguments).version(env!("CARGO_PKG_VERSION"))
+        command
+            .args(FLAGS.iter().map(argument))
+            .version(env!("CARGO_PKG_VERSION"))
     }
 
     fn augment_args_for_update(command: Command) -> Command {
@@ -227,17 +50,13 @@ impl clap::Args for Settings {
 
 impl clap::FromArgMatches for Settings {
     fn from_arg_matches(matches: &ArgMatches) -> Result<Self, clap::Error> {
-        Ok(Settings(
-            matches
-                .ids()
-                .filter_map(|id| {
-                    Some((
-                        id.to_string(),
-                        matches.get_one::<String>(id.as_str())?.clone(),
-                    ))
-                })
-                .collect(),
-        ))
+        let mut settings = Settings::default();
+        for id in matches.ids() {
+            if let Some(value) = matches.get_one::<String>(id.as_str()) {
+                settings.0.insert(id.to_string(), value.clone());
+            }
+        }
+        Ok(settings)
     }
 
     fn update_from_arg_matches(&mut self, matches: &ArgMatches) -> Result<(), clap::Error> {
@@ -246,7 +65,8 @@ impl clap::FromArgMatches for Settings {
     }
 }
 
-/// kubeadm writes out every field, the unset ones as null or empty.
+/// Lists each leaf with its dotted path. Null and empty ones are left out, since kubeadm writes the
+/// unset fields so.
 fn flatten(path: String, value: &Value, found: &mut Vec<(String, String)>) {
     let plain = |value: &Value| {
         value
@@ -254,17 +74,12 @@ fn flatten(path: String, value: &Value, found: &mut Vec<(String, String)>) {
             .map_or_else(|| value.to_string(), str::to_owned)
     };
     match value {
-        Value::Object(map) => map.iter().for_each(|(name, member)| {
-            flatten(
-                if path.is_empty() {
-                    name.clone()
-                } else {
-                    format!("{path}.{name}")
-                },
-                member,
-                found,
-            )
-        }),
+        Value::Object(map) => {
+            for (name, member) in map {
+                let dot = if path.is_empty() { "" } else { "." };
+                flatten(format!("{path}{dot}{name}"), member, found);
+            }
+        }
         Value::Array(items) if !items.is_empty() => {
             found.push((path, items.iter().map(plain).collect::<Vec<_>>().join(",")))
         }
@@ -312,49 +127,49 @@ impl Settings {
         } else {
             "nftables.masqueradeAll"
         };
-        for (path, value) in found
-            .into_iter()
-            .filter(|(path, _)| !["kind", "apiVersion", other_mode].contains(&path.as_str()))
-        {
-            match SETTINGS
-                .iter()
-                .find(|(_, places, _)| places.split(' ').any(|place| place == path))
-            {
-                Some((_, _, Meaning::None)) | None
-                    if matches!(value.as_str(), "0" | "0s" | "false") => {}
-                Some((flag, ..)) => {
-                    _ = self
-                        .0
-                        .entry(flag.trim_end_matches('?').to_owned())
-                        .or_insert(value)
-                }
-                None => _ = self.0.insert(path, value),
+        for (path, value) in found {
+            if !["kind", "apiVersion", other_mode].contains(&path.as_str()) {
+                self.add_from_file(path, value);
             }
         }
         Ok(())
+    }
+
+    /// A flag that was given counts before the file.
+    fn add_from_file(&mut self, path: String, value: String) {
+        let flag = FLAGS
+            .iter()
+            .find(|flag| flag.paths.split(' ').any(|own| own == path));
+        let is_ignored = flag.is_none_or(|flag| matches!(flag.meaning, Meaning::Ignored));
+        // These are the zero values that kubeadm writes, and not worth a line in the log.
+        if is_ignored && matches!(value.as_str(), "0" | "0s" | "false") {
+            return;
+        }
+        let name = flag.map_or(path, |flag| flag.name.to_owned());
+        if flag.is_none() || !self.0.contains_key(&name) {
+            self.0.insert(name, value);
+        }
     }
 
     /// Refuses what cannot be honoured, and returns what has no meaning here.
     pub fn check(&self) -> anyhow::Result<Vec<&str>> {
         let mut meaningless = Vec::new();
         for (name, value) in &self.0 {
-            match SETTINGS
-                .iter()
-                .find(|(flag, ..)| flag.trim_end_matches('?') == name)
-            {
-                Some((_, _, Used(_))) => {}
-                Some((_, place, Only(values, why))) => {
-                    let place = if place.is_empty() {
+            let flag = FLAGS.iter().find(|flag| flag.name == name);
+            match flag.map(|flag| (&flag.meaning, flag.paths)) {
+                Some((Meaning::Used(_), _)) => {}
+                Some((Meaning::Only(values, why), paths)) => {
+                    let place = if paths.is_empty() {
                         String::new()
                     } else {
-                        format!(" ({place})")
+                        format!(" ({paths})")
                     };
                     ensure!(
                         value.is_empty() || values.contains(&value.as_str()),
                         "{name}{place} cannot be {value:?}: {why}"
                     );
                 }
-                _ => meaningless.push(name.as_str()),
+                Some((Meaning::Ignored, _)) | None => meaningless.push(name.as_str()),
             }
         }
         Ok(meaningless)

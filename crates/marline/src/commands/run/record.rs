@@ -6,13 +6,12 @@ use anyhow::{Context, ensure};
 use marline_client::kinds::Pod;
 use marline_client::{ApiError, Client, Event, Kind, escape};
 use marline_cni::protocol::Attached;
-use marline_model::net::Protocol;
 use marline_model::objects::Name;
 use marline_model::objects::labels::Labels;
 use marline_model::objects::well_known::SANDBOX_ANNOTATION;
 use serde_json::{Value, json};
 
-use super::Args;
+use super::args::{Args, Port};
 
 pub struct Record {
     client: Client,
@@ -32,6 +31,63 @@ fn conditions(ready: bool) -> Value {
     }])
 }
 
+fn pod_spec(args: &Args, node: &str) -> Value {
+    let port = |port: &Port| json!({"name": port.name, "containerPort": port.number, "protocol": port.protocol});
+    let ports: Vec<_> = args.ports.iter().map(port).collect();
+    let command: Vec<_> = args
+        .command
+        .iter()
+        .map(|word| word.to_string_lossy())
+        .collect();
+    json!({
+        "nodeName": node,
+        "restartPolicy": "Never",
+        "terminationGracePeriodSeconds": args.grace_period.as_secs().max(1),
+        "hostname": args.subdomain.as_ref().map(|_| &args.name),
+        "subdomain": args.subdomain,
+        "containers": [{"name": "main", "image": "none", "command": command, "ports": ports}],
+    })
+}
+
+fn pod_status(args: &Args, attached: &Attached) -> Value {
+    let pod_ips: Vec<_> = attached
+        .addresses
+        .iter()
+        .map(|address| json!({"ip": address}))
+        .collect();
+    json!({
+        "phase": "Running",
+        "startTime": now(),
+        "hostIP": attached.host_address,
+        "podIPs": pod_ips,
+        "conditions": conditions(args.tcp_ports().is_empty()),
+    })
+}
+
+async fn refuse_kubernetes(client: &Client) -> anyhow::Result<()> {
+    let version: Value = serde_json::from_slice(&client.fetch("/version").await?)?;
+    let version = version["gitVersion"].as_str().unwrap_or_default();
+    ensure!(
+        version.contains("marline"),
+        "{} is Kubernetes, whose kubelets run the pods; use `kubectl run` there",
+        client.server()
+    );
+    Ok(())
+}
+
+/// The name may be taken by the Pod of a `run` that was killed, which the agent is about to remove.
+async fn create_with_retries(client: &Client, pod: Value) -> Result<Value, ApiError> {
+    for _ in 0..10 {
+        match client.create::<Pod>(pod.clone()).await {
+            Err(error) if error.code() == Some(409) => {
+                tokio::time::sleep(Duration::from_millis(100)).await
+            }
+            outcome => return outcome,
+        }
+    }
+    client.create::<Pod>(pod).await
+}
+
 impl Record {
     pub async fn create(
         client: Client,
@@ -40,30 +96,7 @@ impl Record {
         sandbox: &str,
         attached: &Attached,
     ) -> anyhow::Result<Record> {
-        let version: Value = serde_json::from_slice(&client.fetch("/version").await?)?;
-        ensure!(
-            version["gitVersion"]
-                .as_str()
-                .is_some_and(|version| version.contains("marline")),
-            "{} is Kubernetes, whose kubelets run the pods; use `kubectl run` there",
-            client.server()
-        );
-        let ports: Vec<_> = args
-            .ports
-            .iter()
-            .map(|port| {
-                json!({
-                    "name": port.name,
-                    "containerPort": port.number,
-                    "protocol": port.protocol,
-                })
-            })
-            .collect();
-        let command: Vec<_> = args
-            .command
-            .iter()
-            .map(|word| word.to_string_lossy())
-            .collect();
+        refuse_kubernetes(&client).await?;
         let pod = json!({
             "metadata": {
                 "namespace": name.namespace(),
@@ -71,41 +104,13 @@ impl Record {
                 "labels": args.labels.iter().cloned().collect::<Labels>(),
                 "annotations": {SANDBOX_ANNOTATION: sandbox},
             },
-            "spec": {
-                "nodeName": attached.node,
-                "restartPolicy": "Never",
-                "terminationGracePeriodSeconds": args.grace_period.as_secs().max(1),
-                "hostname": args.subdomain.as_ref().map(|_| &args.name),
-                "subdomain": args.subdomain,
-                "containers": [{
-                    "name": "main",
-                    "image": "none",
-                    "command": command,
-                    "ports": ports,
-                }],
-            },
-            "status": {
-                "phase": "Running",
-                "startTime": now(),
-                "hostIP": attached.host_address,
-                "podIPs": attached.addresses.iter().map(|address| json!({
-                    "ip": address,
-                })).collect::<Vec<_>>(),
-                "conditions": conditions(!args.ports.iter().any(|port| port.protocol == Protocol::Tcp)),
-            },
+            "spec": pod_spec(args, &attached.node),
+            "status": pod_status(args, attached),
         });
-        let mut created = client.create::<Pod>(pod.clone()).await;
-        // The agent may be about to remove the Pod of a `run` that was killed.
-        for _ in 0..10 {
-            if created
-                .as_ref()
-                .is_err_and(|error| error.code() == Some(409))
-            {
-                tokio::time::sleep(Duration::from_millis(100)).await;
-                created = client.create::<Pod>(pod.clone()).await;
-            }
-        }
-        let uid = created.with_context(|| format!("cannot record pod {name}"))?["metadata"]["uid"]
+        let created = create_with_retries(&client, pod)
+            .await
+            .with_context(|| format!("cannot record pod {name}"))?;
+        let uid = created["metadata"]["uid"]
             .as_str()
             .unwrap_or_default()
             .to_owned();
@@ -128,13 +133,11 @@ impl Record {
                 .await?;
             self.set_ready(false).await
         };
-        marked.await.or_else(|error| {
-            if matches!(error.code(), Some(404 | 409)) {
-                Ok(())
-            } else {
-                Err(error)
-            }
-        })
+        match marked.await {
+            // The Pod is gone already, or another has its name.
+            Err(error) if matches!(error.code(), Some(404 | 409)) => Ok(()),
+            outcome => outcome,
+        }
     }
 
     /// If the API is away, the agent does this later.

@@ -12,7 +12,7 @@ use marline_netlink::namespace::NetNamespace;
 use rustix::process::{Pid, Signal, kill_process, set_parent_process_death_signal};
 use rustix::thread::UnshareFlags;
 
-use super::Args;
+use super::args::Args;
 
 pub const INIT_COMMAND: &str = "pod-init";
 
@@ -59,14 +59,12 @@ impl Sandbox {
                 "--",
             ])
             .args(&args.command);
-        command.envs(
-            [
-                ("POD_IP", attached.addresses.first()),
-                ("HOST_IP", attached.host_address.as_ref()),
-            ]
-            .into_iter()
-            .filter_map(|(name, address)| Some((name, address?.to_string()))),
-        );
+        if let Some(address) = attached.addresses.first() {
+            command.env("POD_IP", address.to_string());
+        }
+        if let Some(address) = attached.host_address {
+            command.env("HOST_IP", address.to_string());
+        }
         // A shell's `kill %1` signals the whole group, and must not reach the command before the
         // drain. In the foreground of a terminal, the command needs the group in order to read.
         // SAFETY: both calls only return a number, which is 0 for a group outside this PID
@@ -91,6 +89,7 @@ impl Sandbox {
     }
 }
 
+/// The pod's first process. It sets up the namespaces and then becomes the command.
 pub fn init(args: InitArgs) -> anyhow::Result<ExitCode> {
     set_parent_process_death_signal(Some(Signal::KILL))?;
     anyhow::ensure!(
@@ -112,6 +111,7 @@ pub fn init(args: InitArgs) -> anyhow::Result<ExitCode> {
     let (program, arguments) = args.command.split_first().context("no command was given")?;
     let error = Command::new(program).args(arguments).exec();
     eprintln!("marline: cannot run {}: {error}", program.display());
+    // These are the codes that a shell gives.
     Ok(ExitCode::from(if error.kind() == io::ErrorKind::NotFound {
         127
     } else {
