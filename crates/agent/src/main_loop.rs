@@ -168,7 +168,7 @@ impl MainLoop {
                             .push(DataplaneRequest::AwaitWithdrawal(addresses, done));
                     }
                 }
-                DataplaneRequest::ResyncRoutes => dataplane.doubt_routes(),
+                DataplaneRequest::ResyncRoutes => dataplane.resync_routes(),
             }
         }
     }
@@ -234,7 +234,10 @@ fn report_applied(agent: &Agent, applied: Applied, elapsed: Duration) {
     metrics.route_readings.inc_by(applied.read_routes.into());
     for part in applied.repaired {
         tracing::warn!("repaired the {part} that other software had changed");
-        metrics.repairs.get_or_create(&[("part", part)]).inc();
+        metrics
+            .repairs
+            .get_or_create(&[("part", part.label())])
+            .inc();
     }
     let failures = applied
         .route_failures

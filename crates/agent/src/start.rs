@@ -77,7 +77,7 @@ async fn start(agent: &Rc<Agent>) -> Result<MainLoop, Error> {
     main_loop.plan();
     // The last agent may have stopped before it removed the connections of the pods that had gone.
     let released = agent.planner().released_addresses();
-    main_loop.consumers.dataplane.forget(released);
+    main_loop.consumers.dataplane.flush_conntrack(&released);
     main_loop.apply(started)?;
     if agent.config.services.is_some() {
         take_over_services();

@@ -1,11 +1,18 @@
-//! The rules that kube-proxy left behind.
+//! Finds and removes the rules that kube-proxy left behind.
 
 use marline_netlink::Error;
 use marline_netlink::nftables::{Batch, Nftables, RuleInfo, TableId, Verdict};
 
-/// The kubelet's own chains have the same prefix.
+/// The table of kube-proxy's nftables mode.
+const NFTABLES_MODE_TABLE: &str = "kube-proxy";
+/// The tables that its iptables mode shares with other software.
+const IPTABLES_MODE_TABLES: [&str; 3] = ["nat", "filter", "mangle"];
+/// The `portmap` CNI plugin jumps to the first of these, and the second acts on the mark.
+const MASQUERADE_CHAINS: [&str; 2] = ["KUBE-MARK-MASQ", "KUBE-POSTROUTING"];
+
+/// The prefix alone does not tell, since the kubelet's own chains have it too.
 fn is_kube_proxy_chain(name: &str) -> bool {
-    let whole = [
+    const NAMES: [&str; 8] = [
         "SERVICES",
         "EXTERNAL-SERVICES",
         "NODEPORTS",
@@ -15,23 +22,22 @@ fn is_kube_proxy_chain(name: &str) -> bool {
         "PROXY-FIREWALL",
         "PROXY-CANARY",
     ];
+    const PREFIXES: [&str; 6] = ["SVC-", "SVL-", "SEP-", "EXT-", "FW-", "XLB-"];
     name.strip_prefix("KUBE-").is_some_and(|rest| {
-        whole.contains(&rest)
-            || ["SVC-", "SVL-", "SEP-", "EXT-", "FW-", "XLB-"]
-                .iter()
-                .any(|prefix| rest.starts_with(prefix))
+        NAMES.contains(&rest) || PREFIXES.iter().any(|prefix| rest.starts_with(prefix))
     })
+}
+
+fn kube_proxy_chains(kernel: &mut Nftables, table: &TableId) -> Result<Vec<String>, Error> {
+    let names = kernel.chains(table)?.into_iter().map(|chain| chain.name);
+    Ok(names.filter(|name| is_kube_proxy_chain(name)).collect())
 }
 
 pub fn is_present(kernel: &mut Nftables) -> Result<bool, Error> {
     let mut found = !legacy_cleanup_commands().is_empty();
     for table in kernel.tables()? {
-        found |= table.name == "kube-proxy"
-            || table.name == "nat"
-                && kernel
-                    .chains(&table)?
-                    .iter()
-                    .any(|chain| is_kube_proxy_chain(&chain.name));
+        found |= table.name == NFTABLES_MODE_TABLE;
+        found |= table.name == "nat" && !kube_proxy_chains(kernel, &table)?.is_empty();
     }
     Ok(found)
 }
@@ -39,57 +45,15 @@ pub fn is_present(kernel: &mut Nftables) -> Result<bool, Error> {
 /// Removes what kube-proxy's nftables and iptables-nft modes wrote. Returns the tables touched.
 pub fn remove_rules(kernel: &mut Nftables) -> Result<Vec<TableId>, Error> {
     let mut touched = Vec::new();
-    for table in kernel
-        .tables()?
-        .into_iter()
-        .filter(|table| table.ip_family().is_some())
-    {
+    for table in kernel.tables()? {
+        if table.ip_family().is_none() {
+            continue;
+        }
         let mut batch = Batch::default();
-        if table.name == "kube-proxy" {
+        if table.name == NFTABLES_MODE_TABLE {
             batch.delete_table(&table);
-        } else if matches!(table.name.as_str(), "nat" | "filter" | "mangle") {
-            let chains: Vec<_> = kernel
-                .chains(&table)?
-                .into_iter()
-                .map(|chain| chain.name)
-                .filter(|name| is_kube_proxy_chain(name))
-                .collect();
-            let enters = |rule: &RuleInfo| {
-                !is_kube_proxy_chain(&rule.chain)
-                    && rule
-                        .verdict
-                        .as_ref()
-                        .and_then(Verdict::chain)
-                        .is_some_and(|next| is_kube_proxy_chain(next))
-            };
-            let rules = if chains.is_empty() {
-                Vec::new()
-            } else {
-                kernel.rules(&table)?
-            };
-            // The hostPort plugin jumps to KUBE-MARK-MASQ, and then needs it and what acts on the
-            // mark.
-            let shared = rules
-                .iter()
-                .any(|rule| enters(rule) && rule.chain.starts_with("CNI-"));
-            let stays =
-                |name: &str| shared && matches!(name, "KUBE-MARK-MASQ" | "KUBE-POSTROUTING");
-            for rule in rules.iter().filter(|rule| {
-                enters(rule)
-                    && !rule
-                        .verdict
-                        .as_ref()
-                        .and_then(Verdict::chain)
-                        .is_some_and(|next| stays(next))
-            }) {
-                batch.delete_rule(&table, &rule.chain, rule.handle);
-            }
-            for step in [Batch::flush_chain, Batch::delete_chain] {
-                for chain in chains.iter().filter(|chain| !stays(chain)) {
-                    step(&mut batch, &table, chain);
-                    batch.may_split();
-                }
-            }
+        } else if IPTABLES_MODE_TABLES.contains(&table.name.as_str()) {
+            remove_iptables_chains(kernel, &table, &mut batch)?;
         }
         if !batch.is_empty() {
             kernel.commit(batch)?;
@@ -99,28 +63,68 @@ pub fn remove_rules(kernel: &mut Nftables) -> Result<Vec<TableId>, Error> {
     Ok(touched)
 }
 
+/// The chain of kube-proxy's to which the rule jumps from someone else's chain, if it does.
+fn entry_point(rule: &RuleInfo) -> Option<&str> {
+    let target = rule.verdict.as_ref().and_then(Verdict::chain)?;
+    (is_kube_proxy_chain(target) && !is_kube_proxy_chain(&rule.chain)).then_some(target)
+}
+
+fn remove_iptables_chains(
+    kernel: &mut Nftables,
+    table: &TableId,
+    batch: &mut Batch,
+) -> Result<(), Error> {
+    let mut chains = kube_proxy_chains(kernel, table)?;
+    if chains.is_empty() {
+        return Ok(());
+    }
+    let rules = kernel.rules(table)?;
+    let used_by_portmap = rules
+        .iter()
+        .any(|rule| rule.chain.starts_with("CNI-") && entry_point(rule).is_some());
+    let stays = |chain: &str| used_by_portmap && MASQUERADE_CHAINS.contains(&chain);
+    chains.retain(|chain| !stays(chain));
+
+    // The kernel will not delete a chain while a rule jumps to it.
+    for rule in &rules {
+        if entry_point(rule).is_some_and(|target| !stays(target)) {
+            batch.delete_rule(table, &rule.chain, rule.handle);
+        }
+    }
+    for chain in &chains {
+        batch.flush_chain(table, chain);
+        batch.may_split();
+    }
+    for chain in &chains {
+        batch.delete_chain(table, chain);
+        batch.may_split();
+    }
+    Ok(())
+}
+
 /// The commands that remove kube-proxy's iptables-legacy rules, if that back end has a NAT table.
 /// Those rules cannot be read or changed over netlink.
 pub fn legacy_cleanup_commands() -> Vec<String> {
-    let in_use = |file: &str| {
-        std::fs::read_to_string(format!("/proc/thread-self/net/{file}"))
-            .is_ok_and(|names| names.lines().any(|name| name == "nat"))
-    };
-    let tools = [
-        ("ip_tables_names", "iptables-legacy"),
-        ("ip6_tables_names", "ip6tables-legacy"),
-    ];
+    let mut commands = Vec::new();
+    if has_legacy_nat_table("ip_tables_names") {
+        commands.push(legacy_cleanup_command("iptables-legacy"));
+    }
+    if has_legacy_nat_table("ip6_tables_names") {
+        commands.push(legacy_cleanup_command("ip6tables-legacy"));
+    }
+    commands
+}
+
+fn has_legacy_nat_table(proc_file: &str) -> bool {
+    std::fs::read_to_string(format!("/proc/thread-self/net/{proc_file}"))
+        .is_ok_and(|names| names.lines().any(|name| name == "nat"))
+}
+
+/// Like `remove_rules`, the command keeps `MASQUERADE_CHAINS` while `portmap` uses them.
+fn legacy_cleanup_command(tool: &str) -> String {
     let own = "SERVICES|EXTERNAL-|NODEPORTS|FORWARD|PROXY-|SV[CL]-|SEP-|EXT-|FW-";
-    // As in `remove_rules`, two chains stay while the hostPort plugin uses them.
-    let command = |tool: &str| {
-        let shared = format!(
-            "$({tool}-save | grep -q '^-A CNI-.*KUBE-MARK-MASQ' || echo '|MARK-MASQ|POSTROUTING')"
-        );
-        format!("{tool}-save | grep -Ev \"KUBE-({own}{shared})\" | {tool}-restore")
-    };
-    tools
-        .into_iter()
-        .filter(|(file, _)| in_use(file))
-        .map(|(_, tool)| command(tool))
-        .collect()
+    let shared = format!(
+        "$({tool}-save | grep -q '^-A CNI-.*KUBE-MARK-MASQ' || echo '|MARK-MASQ|POSTROUTING')"
+    );
+    format!("{tool}-save | grep -Ev \"KUBE-({own}{shared})\" | {tool}-restore")
 }

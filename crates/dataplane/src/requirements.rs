@@ -2,16 +2,14 @@
 
 use std::net::Ipv4Addr;
 
-use marline_model::net::TUNNEL_PORT;
+use marline_model::net::{TUNNEL_ID, TUNNEL_PORT};
 use marline_netlink::conntrack::Conntrack;
 use marline_netlink::namespace::NetNamespace;
 use marline_netlink::nftables::{Batch, Nftables, Rule, TableId};
 use marline_netlink::route::{Routing, Vxlan};
 use marline_netlink::{Error, Family};
 
-use marline_model::net::TUNNEL_ID;
-
-/// What every role needs. The rest of nftables is tried by the first commit.
+/// Checks what every role needs. The rest of nftables is tried by the first commit.
 pub fn check_netfilter() -> Result<(), Error> {
     Nftables::open()?.generation()?;
     Conntrack::open()?.check()
@@ -23,23 +21,33 @@ pub fn check_for_pods(tunnel: bool) -> Result<(), Error> {
         return Ok(());
     };
     let attempt = || {
-        let (mut routing, table) = (Routing::open()?, TableId::new(Family::V4, "trial"));
-        let parent = routing.add_veth("near", None, "far", &scratch)?.index;
-        if tunnel {
-            let local = Ipv4Addr::new(192, 0, 2, 1).into();
-            let vxlan = Vxlan {
-                id: TUNNEL_ID,
-                port: TUNNEL_PORT,
-                local,
-                parent,
-            };
-            routing.add_vxlan("tunnel", [2; 6], vxlan)?;
-        }
-        let mut batch = Batch::default();
-        batch.add_table(&table);
-        batch.add_chain(&table, "counter", None);
-        batch.add_rule(&table, "counter", &Rule::new(Family::V4).counter());
-        Nftables::open()?.commit(batch)
+        try_links(&scratch, tunnel)?;
+        try_counter()
     };
     scratch.run(attempt).unwrap_or(Ok(()))
+}
+
+fn try_links(scratch: &NetNamespace, tunnel: bool) -> Result<(), Error> {
+    let mut routing = Routing::open()?;
+    let veth = routing.add_veth("near", None, "far", scratch)?;
+    if tunnel {
+        let vxlan = Vxlan {
+            id: TUNNEL_ID,
+            port: TUNNEL_PORT,
+            local: Ipv4Addr::new(192, 0, 2, 1).into(),
+            parent: veth.index,
+        };
+        routing.add_vxlan("tunnel", [2; 6], vxlan)?;
+    }
+    Ok(())
+}
+
+/// Only the policy table has counters, and it is not written until a policy isolates a pod.
+fn try_counter() -> Result<(), Error> {
+    let table = TableId::new(Family::V4, "trial");
+    let mut batch = Batch::default();
+    batch.add_table(&table);
+    batch.add_chain(&table, "counter", None);
+    batch.add_rule(&table, "counter", &Rule::new(Family::V4).counter());
+    Nftables::open()?.commit(batch)
 }

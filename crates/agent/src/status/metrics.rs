@@ -219,7 +219,8 @@ impl Metrics {
             Nftables::open().and_then(|mut kernel| marline_dataplane::read_drops(&mut kernel))
         {
             text += "# TYPE marline_policy_dropped_packets_total counter\n";
-            for (direction, count) in Direction::BOTH.into_iter().zip(drops) {
+            for direction in Direction::BOTH {
+                let count = drops.of(direction);
                 let _ = writeln!(
                     text,
                     "marline_policy_dropped_packets_total{{direction=\"{direction}\"}} {count}"

@@ -1,4 +1,5 @@
-//! Which endpoint of a frontend has which number in the endpoint map. The numbers have no gaps.
+//! Gives each endpoint of a frontend a slot: its number in the endpoint map. The numbers have no
+//! gaps, so that a random one below their count always finds an endpoint.
 
 use std::collections::HashMap;
 use std::net::SocketAddr;
@@ -6,88 +7,106 @@ use std::sync::Arc;
 
 use marline_model::services::Targets;
 
-/// Up to this many endpoints stand in order. Beyond it each keeps its slot, so that one change
-/// rewrites two elements and not half of them.
-const ORDERED_SLOTS: usize = 32;
+use crate::nftables::Change;
+
+/// Up to this many endpoints take their slots in sorted order. Beyond it each keeps its slot, so
+/// that one change rewrites two elements and not half of them.
+const MAX_SORTED_SLOTS: usize = 32;
 
 pub enum Slots {
-    Ordered(Arc<[SocketAddr]>),
-    Kept(Box<Kept>),
+    Sorted(Arc<[SocketAddr]>),
+    Stable(Box<Stable>),
 }
 
 #[derive(Default)]
-pub struct Kept {
+pub struct Stable {
     order: Vec<SocketAddr>,
-    /// Each endpoint's slot, and the number of slices that have it.
-    places: HashMap<SocketAddr, (usize, i32)>,
+    places: HashMap<SocketAddr, Place>,
+}
+
+struct Place {
+    slot: usize,
+    /// How many EndpointSlices have the endpoint.
+    slices: i32,
 }
 
 /// Is told that an endpoint takes a slot, or leaves it.
-type Mark<'a> = &'a mut dyn FnMut(usize, SocketAddr, bool);
+type OnChange<'a> = &'a mut dyn FnMut(usize, SocketAddr, Change);
 
 impl Default for Slots {
     fn default() -> Self {
-        Slots::Ordered(Arc::default())
+        Slots::Sorted(Arc::default())
     }
 }
 
 impl Slots {
     pub fn order(&self) -> &[SocketAddr] {
         match self {
-            Slots::Ordered(order) => order,
-            Slots::Kept(kept) => &kept.order,
+            Slots::Sorted(order) => order,
+            Slots::Stable(stable) => &stable.order,
         }
     }
 
     /// `before` is what the last call had as `now`.
-    pub fn update(&mut self, before: &Targets, now: &Targets, mark: Mark) {
-        if now.mentions() <= ORDERED_SLOTS {
-            return self.replace(now.in_order(), mark);
+    pub fn update(&mut self, before: &Targets, now: &Targets, on_change: OnChange) {
+        if now.mentions() <= MAX_SORTED_SLOTS {
+            return self.replace(now.in_order(), on_change);
         }
-        if let Slots::Kept(kept) = self {
-            return kept.update(before, now, mark);
+        if let Slots::Stable(stable) = self {
+            return stable.update(before, now, on_change);
         }
-        self.replace(Arc::default(), mark);
-        let mut kept = Box::<Kept>::default();
-        kept.update(&Targets::default(), now, mark);
-        *self = Slots::Kept(kept);
+        self.replace(Arc::default(), on_change);
+        let mut stable = Box::<Stable>::default();
+        stable.update(&Targets::default(), now, on_change);
+        *self = Slots::Stable(stable);
     }
 
-    fn replace(&mut self, now: Arc<[SocketAddr]>, mark: Mark) {
+    fn replace(&mut self, now: Arc<[SocketAddr]>, on_change: OnChange) {
         let before = self.order();
         for slot in 0..before.len().max(now.len()) {
             let (old, new) = (before.get(slot), now.get(slot));
             if old != new {
-                old.inspect(|target| mark(slot, **target, false));
-                new.inspect(|target| mark(slot, **target, true));
+                if let Some(target) = old {
+                    on_change(slot, *target, Change::Remove);
+                }
+                if let Some(target) = new {
+                    on_change(slot, *target, Change::Add);
+                }
             }
         }
-        *self = Slots::Ordered(now);
+        *self = Slots::Sorted(now);
     }
 }
 
-impl Kept {
-    /// Newcomers line up at the end first, and the last in line fills each gap.
-    fn update(&mut self, before: &Targets, now: &Targets, mark: Mark) {
+impl Stable {
+    /// New endpoints are appended first. Then the last endpoint moves into each slot that is freed.
+    fn update(&mut self, before: &Targets, now: &Targets, on_change: OnChange) {
         let mut gone = Vec::new();
         for (target, change) in now.changes_since(before) {
-            let (_, slices) = self.places.entry(target).or_insert_with(|| {
-                mark(self.order.len(), target, true);
+            let place = self.places.entry(target).or_insert_with(|| {
+                on_change(self.order.len(), target, Change::Add);
                 self.order.push(target);
-                (self.order.len() - 1, 0)
+                Place {
+                    slot: self.order.len() - 1,
+                    slices: 0,
+                }
             });
-            *slices += change;
-            gone.extend((*slices == 0).then_some(target));
+            place.slices += change;
+            if place.slices == 0 {
+                gone.push(target);
+            }
         }
         for target in gone {
-            let Some((slot, _)) = self.places.remove(&target) else {
+            let Some(Place { slot, .. }) = self.places.remove(&target) else {
                 continue;
             };
-            mark(slot, self.order.swap_remove(slot), false);
+            on_change(slot, self.order.swap_remove(slot), Change::Remove);
             if let Some(moved) = self.order.get(slot) {
-                mark(self.order.len(), *moved, false);
-                mark(slot, *moved, true);
-                self.places.entry(*moved).and_modify(|place| place.0 = slot);
+                on_change(self.order.len(), *moved, Change::Remove);
+                on_change(slot, *moved, Change::Add);
+                self.places
+                    .entry(*moved)
+                    .and_modify(|place| place.slot = slot);
             }
         }
     }
@@ -113,7 +132,8 @@ mod tests {
                 }
             }
             let (now, old_map): (Targets, _) = (wanted.iter().copied().collect(), map.clone());
-            slots.update(&before, &now, &mut |slot, target, present| {
+            slots.update(&before, &now, &mut |slot, target, change| {
+                let present = change == Change::Add;
                 let old = if present {
                     map.insert(slot, target)
                 } else {
@@ -123,7 +143,7 @@ mod tests {
             });
             assert!(map.keys().copied().eq(0..wanted.len()) && map.values().eq(slots.order()));
             assert_eq!(map.values().copied().collect::<BTreeSet<_>>(), wanted);
-            if toggles == 1 && before.mentions().min(wanted.len()) > ORDERED_SLOTS {
+            if toggles == 1 && before.mentions().min(wanted.len()) > MAX_SORTED_SLOTS {
                 let rewritten = map.iter().zip(&old_map).filter(|(new, old)| new != old);
                 assert!(rewritten.count() <= 1);
                 large_steps += 1;

@@ -87,10 +87,15 @@ impl Dispatch {
             .is_none_or(|ranges| ranges.iter().any(|range| range.contains(&client)))
     }
 
-    /// The targets for most clients, and those for clients outside where they have their own.
-    pub fn lanes(&self) -> [Targets; 2] {
-        let outside = self.from_outside.as_ref().map(Backends::targets);
-        [self.backends.targets(), outside.unwrap_or_default()]
+    /// The endpoints for every client that `external_targets` does not serve.
+    pub fn targets(&self) -> Targets {
+        self.backends.targets()
+    }
+
+    /// The endpoints for clients outside the cluster, where they have their own.
+    pub fn external_targets(&self) -> Targets {
+        let backends = self.from_outside.as_ref();
+        backends.map(Backends::targets).unwrap_or_default()
     }
 
     pub fn leads_to(&self, backend: SocketAddr) -> bool {

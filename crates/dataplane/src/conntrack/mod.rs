@@ -1,0 +1,13 @@
+//! Deletes the conntrack and affinity entries of endpoints and pods that are gone.
+//!
+//! Listing conntrack entries walks the kernel's whole table, so this has a thread of its own and
+//! never delays a change to the rules.
+
+mod affinity;
+mod changes;
+mod flows;
+mod job;
+mod worker;
+
+pub use job::Job;
+pub use worker::Cleaner;

@@ -1,0 +1,179 @@
+//! The kernel objects that the plan calls for. Recording a delta here does not touch the kernel.
+
+use std::net::IpAddr;
+
+use marline_model::plan::PlanDelta;
+use marline_model::{node, pods, policy, routing, services};
+use marline_netlink::nftables::Batch;
+
+use crate::conntrack::Job;
+use crate::nftables::{Change, Table};
+use crate::per_family::PerFamily;
+use crate::pods::PodTable;
+use crate::policy::PolicyTable;
+use crate::routing::Routes;
+use crate::services::ServiceTable;
+
+pub struct PodNetwork {
+    tables: PerFamily<PodTable>,
+    policy: PerFamily<PolicyTable>,
+    pub routes: Routes,
+}
+
+/// A part that is left to other software is `None`, and its tables are neither read nor written.
+pub struct DesiredState {
+    services: Option<PerFamily<ServiceTable>>,
+    pub pod_network: Option<PodNetwork>,
+    /// These wait until the rules that they follow from are in the kernel. If they ran earlier, the
+    /// next packet would create the same stale entry again.
+    pub conntrack_jobs: Vec<Job>,
+}
+
+impl DesiredState {
+    pub fn new(services: bool, pods: bool) -> Self {
+        DesiredState {
+            services: services.then(|| PerFamily::new(ServiceTable::new)),
+            pod_network: pods.then(|| PodNetwork {
+                tables: PerFamily::new(PodTable::new),
+                policy: PerFamily::new(PolicyTable::new),
+                routes: Routes::default(),
+            }),
+            conntrack_jobs: Vec::new(),
+        }
+    }
+
+    pub fn record(&mut self, delta: &PlanDelta) {
+        if let Some(tables) = &mut self.services {
+            record_services(tables, &delta.services, &mut self.conntrack_jobs);
+        }
+        if let Some(network) = &mut self.pod_network {
+            if let Some(update) = &delta.node {
+                network.record_node(update);
+            }
+            network.record_routing(&delta.routing);
+            network.record_pods(&delta.pods, &mut self.conntrack_jobs);
+            network.record_policy(&delta.policy);
+        }
+        self.flush_conntrack(&delta.pods.released);
+        self.flush_conntrack(&delta.policy.departed);
+    }
+
+    pub fn flush_conntrack(&mut self, addresses: &[IpAddr]) {
+        if !addresses.is_empty() {
+            self.conntrack_jobs
+                .push(Job::FlushAddresses(addresses.to_vec()));
+        }
+    }
+
+    /// All tables, in the order in which they are written. Policy is first, so that a batch that is
+    /// split never connects a pod before it isolates it.
+    pub fn tables(&mut self) -> impl Iterator<Item = &mut Table> {
+        let pod_network = self.pod_network.iter_mut().flat_map(|network| {
+            let policy = network.policy.both_mut().map(|it| &mut it.table);
+            let pods = network.tables.both_mut().map(|it| &mut it.table);
+            policy.into_iter().chain(pods)
+        });
+        let services = self.services.iter_mut().flat_map(PerFamily::both_mut);
+        pod_network.chain(services.map(|it| &mut it.table))
+    }
+
+    /// Adds to `batch` what may be removed only after all tables have been written.
+    pub fn write_cleanup(&mut self, batch: &mut Batch) {
+        for services in self.services.iter_mut().flat_map(PerFamily::both_mut) {
+            if services.drop_unused_rules() {
+                services.table.write(batch);
+            }
+        }
+    }
+
+    pub fn sends_to(&self, address: IpAddr) -> bool {
+        let mut tables = self.services.iter().flat_map(PerFamily::both);
+        tables.any(|table| table.sends_to(address))
+    }
+
+    pub fn has_services(&self) -> bool {
+        self.services.is_some()
+    }
+
+    /// Has the conntrack entries of every frontend checked, as if each were new.
+    pub fn resync_conntrack(&mut self) {
+        for services in self.services.iter().flat_map(PerFamily::both) {
+            for (frontend, dispatch) in services.frontends() {
+                self.conntrack_jobs.push(Job::Frontend {
+                    frontend: *frontend,
+                    now: Some(dispatch.clone()),
+                    before: None,
+                });
+            }
+        }
+    }
+}
+
+fn record_services(
+    tables: &mut PerFamily<ServiceTable>,
+    update: &services::Update,
+    jobs: &mut Vec<Job>,
+) {
+    if let Some(settings) = &update.settings {
+        for table in tables.both_mut() {
+            table.configure(settings);
+        }
+    }
+    for (frontend, now) in &update.frontends {
+        let before = tables
+            .of_mut(frontend.address)
+            .set_frontend(*frontend, now.clone());
+        jobs.push(Job::Frontend {
+            frontend: *frontend,
+            now: now.clone(),
+            before,
+        });
+    }
+}
+
+impl PodNetwork {
+    fn record_node(&mut self, update: &node::Update) {
+        if let Some(network) = &update.network {
+            for table in self.tables.both_mut() {
+                table.configure(network);
+            }
+            self.routes.configure(network.clone());
+        }
+    }
+
+    fn record_routing(&mut self, update: &routing::Update) {
+        for (name, now) in &update.peers {
+            let before = self.routes.set_peer(name, now.as_ref());
+            for (peer, change) in [(&before, Change::Remove), (now, Change::Add)] {
+                for (address, _) in peer.iter().flat_map(|peer| &peer.addresses) {
+                    self.tables
+                        .of_mut(*address)
+                        .change_peer_address(*address, change);
+                }
+            }
+        }
+        if let Some(ranges) = &update.off_link_ranges {
+            for table in self.tables.both_mut() {
+                table.set_off_link_ranges(ranges);
+            }
+        }
+    }
+
+    fn record_pods(&mut self, update: &pods::Update, jobs: &mut Vec<Job>) {
+        for (link, addresses) in &update.links {
+            self.routes.set_pod(link, addresses.clone());
+        }
+        for port in &update.host_ports {
+            self.tables
+                .of_mut(port.frontend.address)
+                .change_host_port(port);
+            jobs.push(Job::for_host_port(port));
+        }
+    }
+
+    fn record_policy(&mut self, update: &policy::Update) {
+        for table in self.policy.both_mut() {
+            table.update(update);
+        }
+    }
+}

@@ -1,0 +1,120 @@
+//! Sorts the kernel's notifications into damage to marline's own objects, and news about the host.
+
+use std::net::IpAddr;
+
+use marline_model::net::{POD_LINK_PREFIX, ROUTE_OWNER, TABLES};
+use marline_model::node::host::is_cluster_link;
+use marline_netlink::nftables;
+use marline_netlink::route::{self, Change, MAIN_TABLE, Route};
+
+use crate::desired::DesiredState;
+use crate::routing::Routes;
+use crate::services::AFFINITY;
+
+/// What the data plane cannot deal with by itself.
+#[derive(Debug, Default)]
+pub struct Observed {
+    /// The host's addresses or routes may have changed.
+    pub host: bool,
+    /// Another firewall's rules may have changed.
+    pub firewall: bool,
+    pub removed_pod_links: Vec<String>,
+    /// Notifications were lost, so any pod link may be gone.
+    pub overrun: bool,
+}
+
+/// Requests a resync of each of marline's tables that may have changed. Returns whether any has.
+pub fn drain_rules(
+    monitor: &mut nftables::Monitor,
+    desired: &mut DesiredState,
+    seen: &mut Observed,
+) -> bool {
+    let mut touched = Vec::new();
+    let drained = monitor.drain(|change| {
+        // The conntrack thread deletes affinity entries through a socket of its own.
+        let is_affinity = change.elements_of.as_deref() == Some(&AFFINITY.name);
+        if !TABLES.contains(&change.table.name.as_str()) {
+            seen.firewall |= change.elements_of.is_none();
+        } else if !is_affinity && !touched.contains(&change.table) {
+            touched.push(change.table);
+        }
+    });
+    let overrun = drained.is_err();
+    seen.firewall |= overrun;
+
+    let mut disturbed = false;
+    for table in desired.tables() {
+        if overrun || touched.contains(&table.id) {
+            table.request_resync();
+            disturbed = true;
+        }
+    }
+    disturbed
+}
+
+/// Returns whether marline's routes need a resync. Without `routes`, it has none.
+pub fn drain_routes(
+    monitor: &mut route::Monitor,
+    mut routes: Option<&mut Routes>,
+    seen: &mut Observed,
+) -> bool {
+    let mut disturbed = false;
+    let drained = monitor.drain(|change| {
+        if let Some(routes) = &mut routes {
+            disturbed |= check_routes(routes, &change);
+        }
+        note_host_change(change, seen);
+    });
+    seen.overrun = drained.is_err();
+    seen.host |= seen.overrun;
+    disturbed
+}
+
+/// Returns whether the change calls for a resync of all routes.
+fn check_routes(routes: &mut Routes, change: &Change) -> bool {
+    match change {
+        Change::Link { link, removed } if link.name.starts_with(POD_LINK_PREFIX) => {
+            if !removed {
+                routes.resync_pod(&link.name);
+            }
+            false
+        }
+        Change::Link { link, .. } => routes.is_tunnel(link.index),
+        Change::Address(_) => false,
+        Change::Route { route, .. } => route.protocol == ROUTE_OWNER,
+        Change::Neighbour {
+            link,
+            address,
+            entry,
+            removed,
+        } => routes.is_tunnel(*link) && !routes.expects_neighbour(*address, *entry, *removed),
+        Change::RuleRemoved | Change::Netconf => true,
+    }
+}
+
+fn note_host_change(change: Change, seen: &mut Observed) {
+    match change {
+        Change::Link {
+            link,
+            removed: true,
+        } if link.name.starts_with(POD_LINK_PREFIX) => {
+            seen.removed_pod_links.push(link.name);
+        }
+        // Containers' links come and go all the time, and never have the node's address.
+        Change::Link { link, .. } => {
+            seen.host |= !is_cluster_link(&link.name) && !link.name.starts_with("veth");
+        }
+        Change::Address(address) => seen.host |= address.global,
+        Change::Route { route, .. } => seen.host |= is_host_route(&route),
+        Change::Neighbour { .. } | Change::RuleRemoved | Change::Netconf => {}
+    }
+}
+
+/// The kernel adds a link-local and a multicast route for each new link, and those say nothing.
+fn is_host_route(route: &Route) -> bool {
+    let is_per_link = match route.destination.addr() {
+        IpAddr::V4(_) => false,
+        IpAddr::V6(net) => net.is_unicast_link_local() || net.is_multicast(),
+    };
+    route.protocol != ROUTE_OWNER && route.table == MAIN_TABLE && !is_per_link
+}

@@ -1,0 +1,3 @@
+//! Tunnels, which carry pods' traffic to the nodes that cannot be reached by a direct route.
+
+pub mod vxlan;

@@ -1,0 +1,30 @@
+//! Marks the packets from which the fast path must not learn how their connection is forwarded.
+
+use ipnet::IpNet;
+use marline_model::net::Protocol;
+use marline_netlink::nftables::Field::{CtState, Source};
+use marline_netlink::nftables::Rule;
+
+use crate::fast_path::NO_EXAMPLE;
+use crate::nftables::Table;
+use crate::nftables::rules::{NF_CT_STATE_INVALID_BIT, NF_CT_STATE_UNTRACKED_BIT};
+
+/// The host sends an untracked packet with a pod's address when another table mirrors that pod's
+/// traffic to a collector. The copy does not go where the connection goes.
+pub fn raw_output_rule(table: &Table, pool: IpNet) -> Rule {
+    table
+        .rule()
+        .has_bits(CtState, NF_CT_STATE_UNTRACKED_BIT)
+        .within(Source, pool)
+        .set_priority(NO_EXAMPLE)
+}
+
+/// NAT skips a packet that conntrack finds invalid, though it may apply to the rest of the
+/// connection.
+pub fn forward_rule(table: &Table) -> Rule {
+    table
+        .rule()
+        .has_bits(CtState, NF_CT_STATE_INVALID_BIT)
+        .protocol(Protocol::Tcp.number())
+        .set_priority(NO_EXAMPLE)
+}

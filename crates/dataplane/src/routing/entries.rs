@@ -1,0 +1,210 @@
+//! The routes, rules and neighbour entries that the node, a peer or a pod calls for. Nothing here
+//! touches the kernel.
+
+use std::collections::HashMap;
+use std::net::IpAddr;
+
+use ipnet::IpNet;
+use marline_model::net::{ROUTE_OWNER, TUNNEL_LINK};
+use marline_model::node::Network;
+use marline_model::routing::{Path, Peer};
+use marline_netlink::route::{LOCAL_TABLE, MAIN_TABLE, Neighbour, NextHop, Route, SourceRule};
+
+use crate::nftables::rules::LOOPBACK_LINK;
+use crate::overlay::vxlan;
+
+/// Holds the routes from pods to the addresses of tunnelled nodes. Those cannot be in the main
+/// table, where the tunnel's own packets would find them and loop.
+const PEER_TABLE: u32 = ROUTE_OWNER as u32;
+/// Comes before the rule for the main table, which has 32766.
+const PEER_RULE_PRIORITY: u32 = 10_900;
+/// The CNI plugin that marline replaces may still route the same range to its bridge. With this
+/// high metric the blackhole neither replaces that route nor wins over it.
+const BLACKHOLE_METRIC: u32 = 10_900;
+
+/// Link indexes by name.
+pub type Links = HashMap<String, u32>;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Entry {
+    /// Always on the VXLAN device.
+    Neighbour(Neighbour),
+    Route(Route),
+    Rule(SourceRule),
+}
+
+/// What the kernel identifies an entry by. Writing an entry replaces the one with the same key.
+#[derive(PartialEq, Eq, Hash)]
+pub enum Key {
+    Neighbour(IpAddr),
+    Fdb([u8; 6]),
+    Route {
+        table: u32,
+        destination: IpNet,
+        metric: u32,
+    },
+    Rule(SourceRule),
+}
+
+impl Entry {
+    pub fn key(&self) -> Key {
+        match *self {
+            Entry::Neighbour(Neighbour::Ip { address, .. }) => Key::Neighbour(address),
+            Entry::Neighbour(Neighbour::Fdb { mac, .. }) => Key::Fdb(mac),
+            Entry::Route(route) => Key::Route {
+                table: route.table,
+                destination: route.destination,
+                metric: route.metric,
+            },
+            Entry::Rule(rule) => Key::Rule(rule),
+        }
+    }
+}
+
+/// A route on which the host's own packets have the node's address as their source.
+fn route_from_node(network: &Network, table: u32, destination: IpNet, next: NextHop) -> Entry {
+    let own = network.address_like(destination.addr());
+    Entry::Route(Route {
+        table,
+        source: own.map(|own| own.address()),
+        ..Route::new(destination, next, ROUTE_OWNER)
+    })
+}
+
+/// The link that has the node's address of the same family as `address`.
+fn cluster_link(network: &Network, links: &Links, address: IpAddr) -> Option<u32> {
+    links.get(&network.address_like(address)?.link).copied()
+}
+
+pub fn of_node(network: &Network, links: &Links) -> Vec<Entry> {
+    let mut entries = Vec::new();
+    // A packet for a free address of the node's own blocks must not follow the default route out.
+    for block in &network.own_blocks {
+        if block.prefix_len() < block.max_prefix_len() {
+            entries.push(Entry::Route(Route {
+                metric: BLACKHOLE_METRIC,
+                ..Route::new(*block, NextHop::Blackhole, ROUTE_OWNER)
+            }));
+        }
+    }
+    // The host looks up a route for its own packets before DNAT, and may have no default route.
+    for range in &network.service_ranges {
+        if let Some(link) = cluster_link(network, links, range.addr()) {
+            entries.push(route_from_node(
+                network,
+                MAIN_TABLE,
+                *range,
+                NextHop::Link(link),
+            ));
+        }
+    }
+    // The agent listens on the DNS address, which no link has.
+    if let Some((dns, loopback)) = network.dns.zip(links.get(LOOPBACK_LINK)) {
+        let next = NextHop::Local(*loopback);
+        entries.push(route_from_node(network, LOCAL_TABLE, dns.into(), next));
+    }
+    if links.contains_key(TUNNEL_LINK) {
+        entries.extend(peer_table_rules(network));
+    }
+    entries
+}
+
+/// A pool that holds the node's own address gets no rule, which would catch the tunnel's packets.
+fn peer_table_rules(network: &Network) -> impl Iterator<Item = Entry> {
+    let holds_node = |pool: &IpNet| {
+        network
+            .addresses
+            .iter()
+            .any(|own| pool.contains(&own.address()))
+    };
+    let pools = network.pools.iter().map(|(range, _)| *range);
+    pools.filter(move |pool| !holds_node(pool)).map(|source| {
+        Entry::Rule(SourceRule {
+            priority: PEER_RULE_PRIORITY,
+            source,
+            table: PEER_TABLE,
+            protocol: ROUTE_OWNER,
+        })
+    })
+}
+
+/// The routes name no source address, so they outlive a change of the node's.
+pub fn of_pod(link: u32, addresses: &[IpAddr]) -> Vec<Entry> {
+    let route = |address: &IpAddr| Route::new((*address).into(), NextHop::Link(link), ROUTE_OWNER);
+    addresses.iter().map(route).map(Entry::Route).collect()
+}
+
+pub fn of_peer(network: &Network, links: &Links, name: &str, peer: &Peer) -> Vec<Entry> {
+    let mut entries = Vec::new();
+    let tunnel = Tunnel::to(links, name, peer);
+    if let Some(Tunnel { mac, remote, .. }) = tunnel {
+        entries.push(Entry::Neighbour(Neighbour::Fdb { mac, remote }));
+    }
+    let mut add_route = |table, destination: IpNet, path: &Path| {
+        let next = match (path, &tunnel) {
+            (Path::Direct { gateway }, _) => direct_hop(network, links, *gateway),
+            (Path::Tunnel { .. }, Some(tunnel)) => Some(tunnel.hop(destination, &mut entries)),
+            _ => None,
+        };
+        if let Some(next) = next {
+            entries.push(route_from_node(network, table, destination, next));
+        }
+    };
+    for (block, path) in &peer.blocks {
+        add_route(MAIN_TABLE, *block, path);
+    }
+    for (address, path) in &peer.addresses {
+        if matches!(path, Path::Tunnel { .. }) {
+            add_route(PEER_TABLE, (*address).into(), path);
+        }
+    }
+    entries
+}
+
+fn direct_hop(network: &Network, links: &Links, gateway: IpAddr) -> Option<NextHop> {
+    Some(NextHop::Gateway {
+        link: cluster_link(network, links, gateway)?,
+        gateway,
+        on_link: false,
+    })
+}
+
+/// The way to one peer through the VXLAN device.
+struct Tunnel {
+    device: u32,
+    mac: [u8; 6],
+    remote: IpAddr,
+}
+
+impl Tunnel {
+    fn to(links: &Links, name: &str, peer: &Peer) -> Option<Tunnel> {
+        Some(Tunnel {
+            device: *links.get(TUNNEL_LINK)?,
+            remote: peer.tunnel_end()?,
+            mac: vxlan::device::mac_of(name),
+        })
+    }
+
+    /// The gateway serves only to find the peer's MAC address, by a permanent neighbour entry that
+    /// is added to `entries`. So where IPv4 will not do, a made-up link-local address does.
+    fn hop(&self, destination: IpNet, entries: &mut Vec<Entry>) -> NextHop {
+        let gateway = if self.remote.is_ipv4() && destination.addr().is_ipv4() {
+            self.remote
+        } else {
+            let [a, b, c, d, e, f] = self.mac;
+            IpAddr::from([0xfe, 0x80, 0, 0, 0, 0, 0, 0, 0, 0, a, b, c, d, e, f])
+        };
+        let neighbour = Entry::Neighbour(Neighbour::Ip {
+            address: gateway,
+            mac: self.mac,
+        });
+        if !entries.contains(&neighbour) {
+            entries.push(neighbour);
+        }
+        NextHop::Gateway {
+            link: self.device,
+            gateway,
+            on_link: gateway.is_ipv4(),
+        }
+    }
+}

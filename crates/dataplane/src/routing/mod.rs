@@ -1,0 +1,7 @@
+//! Routes to pods and peers, with the routing rules and neighbour entries that they need.
+
+pub mod entries;
+pub mod forwarding;
+mod routes;
+
+pub use routes::Routes;

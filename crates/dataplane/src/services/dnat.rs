@@ -1,0 +1,122 @@
+//! The chains that send a new connection from a frontend to an endpoint, or turn it away.
+
+use marline_model::net::Protocol;
+use marline_model::services::Settings;
+use marline_netlink::nftables::Field::{Destination, OutputLink};
+use marline_netlink::nftables::{HookPoint, Rule, Verdict};
+
+use super::affinity;
+use super::features::Features;
+use super::load_balancing::{EXTERNAL_MAPS, MAIN_MAPS};
+use super::sets::{CLUSTER_IPS, LOCAL_POLICY, RESTRICTED, SOURCE_RANGE, allowed_sources};
+use crate::nftables::Table;
+use crate::nftables::hooks::{DNAT_PRIORITY, FILTER_PRIORITY, filter, nat};
+use crate::nftables::keys::FRONTEND;
+use crate::nftables::rules::{LOOPBACK_LINK, goto, jump, skip_dnat};
+
+pub const DISPATCH: &str = "dispatch";
+pub const REFUSE: &str = "refuse";
+const CHECK_SOURCE: &str = "check-source";
+const OUTSIDE: &str = "outside";
+const UNTRANSLATED: &str = "untranslated";
+
+/// `return_for_pods` are rules that leave a chain if the client is a pod.
+pub fn set_chains(
+    table: &mut Table,
+    settings: &Settings,
+    features: Features,
+    return_for_pods: &[Rule],
+) {
+    set_base_chains(table, settings, features);
+    set_check_source_chain(table);
+    set_outside_chain(table, features, return_for_pods);
+    set_dispatch_chain(table, features);
+    set_refuse_chain(table);
+    set_untranslated_chains(table, settings);
+}
+
+fn set_base_chains(table: &mut Table, settings: &Settings, features: Features) {
+    let mut prerouting = skip_dnat(table, &settings.hidden);
+    let mut output = Vec::new();
+    if features.source_ranges {
+        let restricted = table.rule().in_set(FRONTEND, &RESTRICTED);
+        let check = restricted.then(jump(CHECK_SOURCE));
+        prerouting.push(check.clone());
+        output.push(check);
+    }
+    if features.local_policy {
+        let local = table.rule().in_set(FRONTEND, &LOCAL_POLICY);
+        prerouting.push(local.then(jump(OUTSIDE)));
+    }
+    prerouting.push(table.rule().then(goto(DISPATCH)));
+    output.push(table.rule().then(goto(DISPATCH)));
+    let hook = |point| nat(point, DNAT_PRIORITY);
+    table.set_chain("prerouting", hook(HookPoint::Prerouting), prerouting);
+    table.set_chain("output", hook(HookPoint::Output), output);
+}
+
+/// Enforces `loadBalancerSourceRanges`.
+fn set_check_source_chain(table: &mut Table) {
+    let mut rules = Vec::new();
+    for protocol in Protocol::ALL {
+        let allowed = table
+            .rule()
+            .protocol(protocol.number())
+            .in_set(SOURCE_RANGE, &allowed_sources(protocol));
+        rules.push(allowed.then(Verdict::Return));
+    }
+    rules.push(table.rule().then(Verdict::Drop));
+    table.set_chain(CHECK_SOURCE, None, rules);
+}
+
+/// Enforces `externalTrafficPolicy: Local`, which does not bind pods.
+fn set_outside_chain(table: &mut Table, features: Features, return_for_pods: &[Rule]) {
+    let mut rules = return_for_pods.to_vec();
+    if features.affinity {
+        rules.push(affinity::dnat_rule(table));
+    }
+    rules.push(table.rule().vmap(FRONTEND, &EXTERNAL_MAPS.verdicts));
+    table.set_chain(OUTSIDE, None, rules);
+}
+
+fn set_dispatch_chain(table: &mut Table, features: Features) {
+    let mut rules = Vec::new();
+    if features.affinity {
+        rules.push(affinity::dnat_rule(table));
+    }
+    rules.push(table.rule().vmap(FRONTEND, &MAIN_MAPS.verdicts));
+    // What is still here is for a port that the Service does not have.
+    let to_cluster_ip = table.rule().in_set(&[Destination], &CLUSTER_IPS);
+    rules.push(to_cluster_ip.then(goto(REFUSE)));
+    table.set_chain(DISPATCH, None, rules);
+}
+
+/// TCP gets a reset, because the kernel limits the rate of ICMP errors.
+fn set_refuse_chain(table: &mut Table) {
+    let rules = vec![
+        table.rule().reject_with_tcp_reset(),
+        table.rule().reject_with_port_unreachable(),
+    ];
+    table.set_chain(REFUSE, None, rules);
+}
+
+/// Keeps a packet that still has an address of a Service range from leaving the host. This takes a
+/// filter chain, since NAT chains do not see the packets that conntrack finds invalid.
+fn set_untranslated_chains(table: &mut Table, settings: &Settings) {
+    let mut rules = Vec::new();
+    for range in &settings.ranges {
+        if table.family.holds(range.addr()) {
+            let to_range = table.rule().within(Destination, *range);
+            rules.push(to_range.then(goto(UNTRANSLATED)));
+        }
+    }
+    let hook = filter(HookPoint::Postrouting, FILTER_PRIORITY);
+    table.set_chain("contain", hook, rules);
+
+    let stays_on_host = table.rule().link_is(OutputLink, LOOPBACK_LINK);
+    let rules = vec![
+        stays_on_host.then(Verdict::Accept),
+        table.rule().then(Verdict::Drop),
+    ];
+    table.set_chain(UNTRANSLATED, None, rules);
+}

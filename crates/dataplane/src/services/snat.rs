@@ -1,0 +1,99 @@
+//! The chains that a new connection passes after DNAT. They record its endpoint, and masquerade it
+//! where the reply would otherwise not come back through this node.
+//!
+//! They read the frontend from conntrack's original tuple, so no packet mark is needed.
+
+use std::time::Duration;
+
+use marline_model::services::Settings;
+use marline_netlink::nftables::Field::{Destination, OriginalDestination};
+use marline_netlink::nftables::{HookPoint, Rule};
+
+use super::affinity;
+use super::features::Features;
+use super::sets::{CLUSTER_IPS, CONTACTED, HAIRPIN, LOCAL_POLICY, MASQUERADED, ORIGINAL_FRONTEND};
+use crate::nftables::Table;
+use crate::nftables::hooks::{SNAT_PRIORITY, nat};
+use crate::nftables::keys::SOURCE_AND_DESTINATION;
+use crate::nftables::rules::{each_protocol, goto, jump};
+
+const TRANSLATED: &str = "translated";
+const RECORD: &str = "record";
+const MASQUERADE_NODE: &str = "masquerade-node";
+const MASQUERADE_OTHERS: &str = "masquerade-others";
+
+/// Outlasts the 127 seconds for which Linux repeats an unanswered SYN.
+const CONTACTED_TIMEOUT: Duration = Duration::from_secs(140);
+
+/// `return_for_pods` are rules that leave a chain if the client is a pod.
+pub fn set_chains(
+    table: &mut Table,
+    settings: &Settings,
+    features: Features,
+    return_for_pods: &[Rule],
+) {
+    set_base_chains(table);
+    set_record_chain(table, features);
+    set_translated_chain(table, features);
+
+    // Under `externalTrafficPolicy: Local`, only the node's own connections are masqueraded.
+    let from_node = table.rule().fib_saddr_is_local().masquerade();
+    table.set_chain(MASQUERADE_NODE, None, vec![from_node]);
+    set_cluster_ip_chain(table, settings, return_for_pods);
+}
+
+fn set_base_chains(table: &mut Table) {
+    let hook = |point| nat(point, SNAT_PRIORITY);
+    let postrouting = table.rule().ct_status_dnat().then(goto(TRANSLATED));
+    table.set_chain(
+        "postrouting",
+        hook(HookPoint::Postrouting),
+        vec![postrouting],
+    );
+    // A connection to an endpoint on the host itself never passes postrouting.
+    let input = table.rule().ct_status_dnat().then(goto(RECORD));
+    table.set_chain("input", hook(HookPoint::Input), vec![input]);
+}
+
+fn set_record_chain(table: &mut Table, features: Features) {
+    let contacted = table
+        .rule()
+        .update_set(&[Destination], &[], &CONTACTED, CONTACTED_TIMEOUT);
+    let mut rules = vec![contacted];
+    if features.affinity {
+        rules.extend(affinity::record_rules(table));
+    }
+    table.set_chain(RECORD, None, rules);
+}
+
+fn set_translated_chain(table: &mut Table, features: Features) {
+    let hairpin = table.rule().in_set(SOURCE_AND_DESTINATION, &HAIRPIN);
+    let mut rules = vec![table.rule().then(jump(RECORD)), hairpin.masquerade()];
+    if features.masquerade {
+        for rule in each_protocol(table) {
+            rules.push(rule.in_set(ORIGINAL_FRONTEND, &MASQUERADED).masquerade());
+        }
+    }
+    if features.local_policy {
+        for rule in each_protocol(table) {
+            let local = rule.in_set(ORIGINAL_FRONTEND, &LOCAL_POLICY);
+            rules.push(local.then(goto(MASQUERADE_NODE)));
+        }
+    }
+    let to_cluster_ip = table.rule().in_set(&[OriginalDestination], &CLUSTER_IPS);
+    rules.push(to_cluster_ip.then(goto(MASQUERADE_OTHERS)));
+    table.set_chain(TRANSLATED, None, rules);
+}
+
+/// A ClusterIP masquerades every client but a pod. If pods cannot be told from other clients, it
+/// masquerades none, as kube-proxy does.
+fn set_cluster_ip_chain(table: &mut Table, settings: &Settings, return_for_pods: &[Rule]) {
+    let mut rules = Vec::new();
+    if settings.masquerade_all {
+        rules.push(table.rule().masquerade());
+    } else if !return_for_pods.is_empty() {
+        rules.extend_from_slice(return_for_pods);
+        rules.push(table.rule().masquerade());
+    }
+    table.set_chain(MASQUERADE_OTHERS, None, rules);
+}
