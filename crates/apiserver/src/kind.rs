@@ -1,14 +1,18 @@
-//! The kinds that are served, and the well-known ones that are not.
+//! The kinds that are served: Kubernetes' own, and those that the CRDs define.
 
+use std::sync::LazyLock;
+
+use crate::crd::{CRDS, Crd, CrdError};
+use crate::resource::{NETWORKING, Resource, global, namespaced};
 use crate::schema::{Message, definitions as schemas};
 
+/// Kinds sort in an order in which objects can be created.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Kind {
     Namespace,
     ServiceCidr,
     IpAddress,
-    AddressPool,
-    AddressBlock,
+    Custom(&'static Crd),
     Node,
     Service,
     Pod,
@@ -18,129 +22,13 @@ pub enum Kind {
     Event,
 }
 
-/// How a kind is named in discovery, in paths and in messages.
-#[derive(Clone, Copy)]
-pub struct Resource {
-    pub api_version: &'static str,
-    pub kind: &'static str,
-    pub plural: &'static str,
-    pub short_names: &'static [&'static str],
-    pub namespaced: bool,
-}
-
-const NETWORKING: &str = "networking.k8s.io/v1";
-const MARLINE: &str = "marline.dev/v1alpha1";
-const RBAC: &str = "rbac.authorization.k8s.io/v1";
-
-const fn namespaced(
-    api_version: &'static str,
-    kind: &'static str,
-    plural: &'static str,
-    short_names: &'static [&'static str],
-) -> Resource {
-    Resource {
-        api_version,
-        kind,
-        plural,
-        short_names,
-        namespaced: true,
-    }
-}
-
-const fn global(
-    api_version: &'static str,
-    kind: &'static str,
-    plural: &'static str,
-    short_names: &'static [&'static str],
-) -> Resource {
-    Resource {
-        namespaced: false,
-        ..namespaced(api_version, kind, plural, short_names)
-    }
-}
-
-/// Discovery lists these without verbs. Otherwise kubectl would never ask for them, and would
-/// advise installing a CRD where we have something better to say.
-pub const UNSERVED: &[Resource] = &[
-    namespaced("apps/v1", "Deployment", "deployments", &["deploy"]),
-    namespaced("apps/v1", "DaemonSet", "daemonsets", &["ds"]),
-    namespaced("apps/v1", "ReplicaSet", "replicasets", &["rs"]),
-    namespaced("apps/v1", "StatefulSet", "statefulsets", &["sts"]),
-    namespaced("batch/v1", "Job", "jobs", &[]),
-    namespaced("batch/v1", "CronJob", "cronjobs", &["cj"]),
-    namespaced("v1", "ConfigMap", "configmaps", &["cm"]),
-    namespaced("v1", "Secret", "secrets", &[]),
-    namespaced("v1", "ServiceAccount", "serviceaccounts", &["sa"]),
-    namespaced(
-        "v1",
-        "ReplicationController",
-        "replicationcontrollers",
-        &["rc"],
-    ),
-    namespaced(
-        "v1",
-        "PersistentVolumeClaim",
-        "persistentvolumeclaims",
-        &["pvc"],
-    ),
-    namespaced(NETWORKING, "Ingress", "ingresses", &["ing"]),
-    namespaced(RBAC, "Role", "roles", &[]),
-    namespaced(RBAC, "RoleBinding", "rolebindings", &[]),
-];
-
-pub fn not_served(kind: &str) -> String {
-    format!(
-        "marline's embedded API does not serve {kind}: it is the network, not an orchestrator. \
-         Start a pod with `marline run`, or apply this to Kubernetes"
-    )
-}
-
-impl Resource {
-    pub fn group(&self) -> &'static str {
-        self.api_version
-            .split_once('/')
-            .map_or("", |(group, _)| group)
-    }
-
-    pub fn version(&self) -> &'static str {
-        self.api_version
-            .split_once('/')
-            .map_or(self.api_version, |(_, version)| version)
-    }
-
-    /// `name` with the group after it, unless that is the core group.
-    pub fn qualify(&self, name: &str) -> String {
-        match self.group() {
-            "" => name.to_owned(),
-            group => format!("{name}.{group}"),
-        }
-    }
-}
-
 impl Kind {
-    /// In an order in which each can be created.
-    pub const ALL: [Kind; 12] = [
-        Kind::Namespace,
-        Kind::ServiceCidr,
-        Kind::IpAddress,
-        Kind::AddressPool,
-        Kind::AddressBlock,
-        Kind::Node,
-        Kind::Service,
-        Kind::Pod,
-        Kind::Endpoints,
-        Kind::EndpointSlice,
-        Kind::NetworkPolicy,
-        Kind::Event,
-    ];
-
     pub fn resource(self) -> Resource {
         match self {
             Kind::Namespace => global("v1", "Namespace", "namespaces", &["ns"]),
             Kind::ServiceCidr => global(NETWORKING, "ServiceCIDR", "servicecidrs", &[]),
             Kind::IpAddress => global(NETWORKING, "IPAddress", "ipaddresses", &["ip"]),
-            Kind::AddressPool => global(MARLINE, "AddressPool", "addresspools", &[]),
-            Kind::AddressBlock => global(MARLINE, "AddressBlock", "addressblocks", &[]),
+            Kind::Custom(crd) => crd.resource,
             Kind::Node => global("v1", "Node", "nodes", &["no"]),
             Kind::Service => namespaced("v1", "Service", "services", &["svc"]),
             Kind::Pod => namespaced("v1", "Pod", "pods", &["po"]),
@@ -163,8 +51,7 @@ impl Kind {
             Kind::Namespace => &schemas::NAMESPACE,
             Kind::ServiceCidr => &schemas::SERVICE_CIDR,
             Kind::IpAddress => &schemas::IP_ADDRESS,
-            Kind::AddressPool => &schemas::ADDRESS_POOL,
-            Kind::AddressBlock => &schemas::ADDRESS_BLOCK,
+            Kind::Custom(crd) => crd.message,
             Kind::Node => &schemas::NODE,
             Kind::Service => &schemas::SERVICE,
             Kind::Pod => &schemas::POD,
@@ -175,17 +62,25 @@ impl Kind {
         }
     }
 
-    pub fn named(kind: &str) -> Option<Kind> {
-        Kind::ALL
-            .into_iter()
-            .find(|candidate| candidate.resource().kind == kind)
+    pub fn has_status(self) -> bool {
+        match self {
+            Kind::Namespace | Kind::ServiceCidr | Kind::Node | Kind::Service | Kind::Pod => true,
+            Kind::Custom(crd) => crd.has_status,
+            _ => false,
+        }
     }
 
-    pub fn has_status(self) -> bool {
-        matches!(
-            self,
-            Kind::Namespace | Kind::ServiceCidr | Kind::Node | Kind::Service | Kind::Pod
-        )
+    pub fn is_custom(self) -> bool {
+        matches!(self, Kind::Custom(_))
+    }
+
+    /// The names by which `kubectl get` asks for several kinds at once.
+    pub fn categories(self) -> &'static [&'static str] {
+        match self {
+            Kind::Pod | Kind::Service => &["all"],
+            Kind::Custom(crd) => crd.categories,
+            _ => &[],
+        }
     }
 
     /// What a field selector may name, besides the name and the namespace.
@@ -216,5 +111,47 @@ impl Kind {
             ],
             _ => &[],
         }
+    }
+}
+
+const BUILT_IN: [Kind; 10] = [
+    Kind::Namespace,
+    Kind::ServiceCidr,
+    Kind::IpAddress,
+    Kind::Node,
+    Kind::Service,
+    Kind::Pod,
+    Kind::Endpoints,
+    Kind::EndpointSlice,
+    Kind::NetworkPolicy,
+    Kind::Event,
+];
+
+/// The kinds that one server serves, in their order.
+#[derive(Clone, Copy)]
+pub struct Kinds(&'static [Kind]);
+
+impl Kinds {
+    /// The built-in kinds, and those of the chart's CRDs.
+    pub fn shipped() -> Kinds {
+        static SHIPPED: LazyLock<Kinds> =
+            LazyLock::new(|| Kinds::with_crds(CRDS).expect("a unit test loads the same text"));
+        *SHIPPED
+    }
+
+    /// The result is never freed, so that a `Kind` can be copied freely.
+    pub fn with_crds(yaml: &str) -> Result<Kinds, CrdError> {
+        let custom = Crd::parse_all(yaml)?.leak().iter().map(Kind::Custom);
+        let mut kinds: Vec<_> = custom.chain(BUILT_IN).collect();
+        kinds.sort();
+        Ok(Kinds(kinds.leak()))
+    }
+
+    pub fn iter(self) -> impl Iterator<Item = Kind> {
+        self.0.iter().copied()
+    }
+
+    pub fn named(self, name: &str) -> Option<Kind> {
+        self.iter().find(|kind| kind.resource().kind == name)
     }
 }

@@ -7,10 +7,11 @@ use std::path::{Path, PathBuf};
 use marline_yaml::{Document, Limits, Lines};
 use serde_json::Value;
 
-use crate::kind::{Kind, not_served};
-use crate::registry::{Part, Registry};
+use crate::kind::{Kind, Kinds};
+use crate::registry::{Registry, Subresource};
+use crate::resource::not_served;
 use crate::schema::{Zeroed, conform};
-use crate::status::Refusal;
+use crate::status::StatusError;
 use crate::store::key;
 use crate::{controllers, patch};
 
@@ -18,11 +19,20 @@ const MAX_FILE_BYTES: u64 = 32 << 20;
 const FIELD_MANAGER: &str = "marline";
 
 #[derive(Debug, thiserror::Error)]
-#[error("{}{}: {cause}", file.display(), line.map(|line| format!(", line {line}")).unwrap_or_default())]
+#[error("{}: {cause}", self.location())]
 pub struct ManifestError {
     file: PathBuf,
     line: Option<u64>,
     cause: String,
+}
+
+impl ManifestError {
+    fn location(&self) -> String {
+        match self.line {
+            Some(line) => format!("{}, line {line}", self.file.display()),
+            None => self.file.display().to_string(),
+        }
+    }
 }
 
 #[derive(Default)]
@@ -35,7 +45,7 @@ struct Manifest {
     object: Value,
 }
 
-fn fault(file: &Path, line: Option<u64>, cause: impl ToString) -> ManifestError {
+fn error_in(file: &Path, line: Option<u64>, cause: impl ToString) -> ManifestError {
     ManifestError {
         file: file.to_owned(),
         line,
@@ -48,10 +58,10 @@ impl Manifests {
     pub fn read(paths: &[PathBuf]) -> Result<Self, ManifestError> {
         let mut manifests = Manifests::default();
         for path in paths {
-            for file in files_at(path).map_err(|error| fault(path, None, error))? {
+            for file in files_at(path).map_err(|error| error_in(path, None, error))? {
                 let text = read_text(&file)?;
                 let documents = marline_yaml::parse(&text, Limits::FILE)
-                    .map_err(|error| fault(&file, Some(error.line), error.cause))?;
+                    .map_err(|error| error_in(&file, Some(error.line), error.cause))?;
                 for Document { value, lines } in documents {
                     manifests.add(&file, value, lines)?;
                 }
@@ -62,7 +72,6 @@ impl Manifests {
     }
 
     fn add(&mut self, file: &Path, mut object: Value, lines: Lines) -> Result<(), ManifestError> {
-        let at = |field: &str, cause: String| fault(file, Some(lines.find(field)), cause);
         let name = object["kind"].text();
         if name.ends_with("List") && (object["items"].is_array() || object["items"].is_null()) {
             for (index, item) in object.items_mut("items").iter_mut().enumerate() {
@@ -73,37 +82,7 @@ impl Manifests {
             }
             return Ok(());
         }
-        let kind = match Kind::named(name) {
-            Some(kind) => kind,
-            None if name.is_empty() => {
-                return Err(at(
-                    "",
-                    "this is not a Kubernetes object: it states no `kind`".to_owned(),
-                ));
-            }
-            None => return Err(at("kind", not_served(&format!("{name:?}")))),
-        };
-        let resource = kind.resource();
-        if object["apiVersion"] != resource.api_version {
-            return Err(at(
-                "apiVersion",
-                format!(
-                    "a {} has apiVersion {}, not {}",
-                    resource.kind, resource.api_version, object["apiVersion"]
-                ),
-            ));
-        }
-        let unknown = conform(kind.schema(), &mut object.clone())
-            .map_err(|mismatch| at(&mismatch.field, mismatch.to_string()))?;
-        if let Some(field) = unknown.first() {
-            return Err(at(
-                field,
-                format!("a {} has no field {field:?}", resource.kind),
-            ));
-        }
-        if object["metadata"]["name"].text().is_empty() {
-            return Err(at("metadata", "metadata.name is missing".to_owned()));
-        }
+        let kind = check(file, &object, &lines)?;
         // What `kubectl get -o yaml` saves must apply again, also to another store.
         for field in [
             "uid",
@@ -113,7 +92,7 @@ impl Manifests {
         ] {
             object["metadata"].unset(field);
         }
-        if !resource.namespaced {
+        if !kind.resource().namespaced {
             object["metadata"].unset("namespace");
         } else if object["metadata"]["namespace"].text().is_empty() {
             object["metadata"]["namespace"] = "default".into();
@@ -136,11 +115,11 @@ impl Manifests {
         } in self.0
         {
             let applied = apply(registry, kind, object);
-            applied.map_err(|refusal| {
-                fault(
+            applied.map_err(|error| {
+                error_in(
                     &file,
-                    Some(lines.find(refusal.field().unwrap_or_default())),
-                    refusal,
+                    Some(lines.find(error.field().unwrap_or_default())),
+                    error,
                 )
             })?;
         }
@@ -148,7 +127,45 @@ impl Manifests {
     }
 }
 
-fn apply(registry: &mut Registry, kind: Kind, object: Value) -> Result<(), Refusal> {
+/// Returns the kind of an object that has a name, and only fields that the kind knows.
+fn check(file: &Path, object: &Value, lines: &Lines) -> Result<Kind, ManifestError> {
+    let at = |field: &str, cause: String| error_in(file, Some(lines.find(field)), cause);
+    let name = object["kind"].text();
+    let kind = match Kinds::shipped().named(name) {
+        Some(kind) => kind,
+        None if name.is_empty() => {
+            return Err(at(
+                "",
+                "this is not a Kubernetes object: it states no `kind`".to_owned(),
+            ));
+        }
+        None => return Err(at("kind", not_served(&format!("{name:?}")))),
+    };
+    let resource = kind.resource();
+    if object["apiVersion"] != resource.api_version {
+        return Err(at(
+            "apiVersion",
+            format!(
+                "a {} has apiVersion {}, not {}",
+                resource.kind, resource.api_version, object["apiVersion"]
+            ),
+        ));
+    }
+    let unknown = conform(kind.schema(), &mut object.clone())
+        .map_err(|mismatch| at(&mismatch.field, mismatch.to_string()))?;
+    if let Some(field) = unknown.first() {
+        return Err(at(
+            field,
+            format!("a {} has no field {field:?}", resource.kind),
+        ));
+    }
+    if object["metadata"]["name"].text().is_empty() {
+        return Err(at("metadata", "metadata.name is missing".to_owned()));
+    }
+    Ok(kind)
+}
+
+fn apply(registry: &mut Registry, kind: Kind, object: Value) -> Result<(), StatusError> {
     let old = registry.get(
         kind,
         &key(
@@ -161,15 +178,15 @@ fn apply(registry: &mut Registry, kind: Kind, object: Value) -> Result<(), Refus
         old.clone().unwrap_or_default(),
         object,
         FIELD_MANAGER,
-        Part::Main,
+        Subresource::None,
         true,
     )?;
-    conform(kind.schema(), &mut new).map_err(Refusal::bad_request)?;
+    conform(kind.schema(), &mut new).map_err(StatusError::bad_request)?;
     match old {
-        Some(old) => registry.update(kind, Part::Main, new, &old)?,
+        Some(old) => registry.update(kind, Subresource::None, new, &old)?,
         None => registry.create(kind, new)?,
     };
-    controllers::settle(registry)
+    controllers::reconcile(registry)
 }
 
 fn files_at(path: &Path) -> std::io::Result<Vec<PathBuf>> {
@@ -192,9 +209,9 @@ fn read_text(file: &Path) -> Result<String, ManifestError> {
     let mut bytes = Vec::new();
     File::open(file)
         .and_then(|opened| opened.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes))
-        .map_err(|error| fault(file, None, error))?;
+        .map_err(|error| error_in(file, None, error))?;
     if bytes.len() as u64 > MAX_FILE_BYTES {
-        return Err(fault(
+        return Err(error_in(
             file,
             None,
             format!("a manifest may have {} MiB at most", MAX_FILE_BYTES >> 20),
@@ -202,7 +219,7 @@ fn read_text(file: &Path) -> Result<String, ManifestError> {
     }
     let wide = |units: &[u8], unit: fn([u8; 2]) -> u16| {
         let units: Vec<_> = units.as_chunks().0.iter().copied().map(unit).collect();
-        String::from_utf16(&units).map_err(|error| fault(file, None, error))
+        String::from_utf16(&units).map_err(|error| error_in(file, None, error))
     };
     match &bytes[..] {
         [0xff, 0xfe, rest @ ..] => wide(rest, u16::from_le_bytes),
@@ -214,7 +231,7 @@ fn read_text(file: &Path) -> Result<String, ManifestError> {
                     .filter(|byte| **byte == b'\n')
                     .count()
                     + 1;
-                fault(file, Some(line as u64), "this is not UTF-8 text")
+                error_in(file, Some(line as u64), "this is not UTF-8 text")
             })
         }
     }

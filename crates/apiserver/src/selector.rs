@@ -4,7 +4,7 @@ use serde_json::Value;
 
 use crate::kind::Kind;
 use crate::registry::syntax;
-use crate::status::Refusal;
+use crate::status::StatusError;
 use crate::store::{Labels, Object};
 
 /// Which objects of a kind a list or a watch is about.
@@ -13,12 +13,12 @@ pub struct Selection {
     pub kind: Kind,
     /// What the keys of the selected objects start with.
     pub prefix: String,
-    labels: Vec<(String, Test)>,
-    fields: Vec<(String, Test)>,
+    labels: Vec<(String, Requirement)>,
+    fields: Vec<(String, Requirement)>,
 }
 
 #[derive(Debug, PartialEq)]
-enum Test {
+enum Requirement {
     Present,
     Absent,
     In(Vec<String>),
@@ -27,8 +27,8 @@ enum Test {
     Below(i64),
 }
 
-impl Test {
-    fn passes(&self, value: Option<&str>) -> bool {
+impl Requirement {
+    fn is_met_by(&self, value: Option<&str>) -> bool {
         let among = |values: &[String]| {
             values
                 .iter()
@@ -36,30 +36,35 @@ impl Test {
         };
         let number = || value.and_then(|value| value.parse::<i64>().ok());
         match self {
-            Test::Present => value.is_some(),
-            Test::Absent => value.is_none(),
-            Test::In(values) => among(values),
-            Test::NotIn(values) => !among(values),
-            Test::Above(bound) => number().is_some_and(|number| number > *bound),
-            Test::Below(bound) => number().is_some_and(|number| number < *bound),
+            Requirement::Present => value.is_some(),
+            Requirement::Absent => value.is_none(),
+            Requirement::In(values) => among(values),
+            Requirement::NotIn(values) => !among(values),
+            Requirement::Above(bound) => number().is_some_and(|number| number > *bound),
+            Requirement::Below(bound) => number().is_some_and(|number| number < *bound),
         }
     }
 }
 
 impl Selection {
-    pub fn parse(kind: Kind, namespace: &str, labels: &str, fields: &str) -> Result<Self, Refusal> {
+    pub fn parse(
+        kind: Kind,
+        namespace: &str,
+        labels: &str,
+        fields: &str,
+    ) -> Result<Self, StatusError> {
         let labels = terms(labels, true)
             .into_iter()
             .map(|term| {
-                label_test(term).map_err(|why| {
-                    Refusal::bad_request(format!("unable to parse requirement {term:?}: {why}"))
+                label_requirement(term).map_err(|why| {
+                    StatusError::bad_request(format!("unable to parse requirement {term:?}: {why}"))
                 })
             })
             .collect::<Result<_, _>>()?;
         let fields = terms(fields, false)
             .into_iter()
             .filter(|term| !term.is_empty())
-            .map(|term| field_test(kind, term).map_err(Refusal::bad_request))
+            .map(|term| field_requirement(kind, term).map_err(StatusError::bad_request))
             .collect::<Result<_, _>>()?;
         let prefix = if namespace.is_empty() {
             String::new()
@@ -75,8 +80,10 @@ impl Selection {
     }
 
     pub fn named(mut self, name: &str) -> Self {
-        self.fields
-            .push(("metadata.name".to_owned(), Test::In(vec![name.to_owned()])));
+        self.fields.push((
+            "metadata.name".to_owned(),
+            Requirement::In(vec![name.to_owned()]),
+        ));
         self
     }
 
@@ -88,8 +95,8 @@ impl Selection {
         let mut parsed = None;
         object.key.starts_with(&self.prefix)
             && self.matches_labels(&object.labels)
-            && self.fields.iter().all(|(field, test)| {
-                test.passes(Some(match field.as_str() {
+            && self.fields.iter().all(|(field, requirement)| {
+                requirement.is_met_by(Some(match field.as_str() {
                     "metadata.name" => object.name(),
                     "metadata.namespace" => object.namespace(),
                     field => field_value(parsed.get_or_insert_with(|| object.value()), field),
@@ -100,7 +107,7 @@ impl Selection {
     fn matches_labels(&self, labels: &Labels) -> bool {
         self.labels
             .iter()
-            .all(|(key, test)| test.passes(labels.get(key)))
+            .all(|(key, requirement)| requirement.is_met_by(labels.get(key)))
     }
 }
 
@@ -138,7 +145,7 @@ fn terms(selector: &str, parentheses: bool) -> Vec<&str> {
     selector.split(separates).collect()
 }
 
-fn label_test(term: &str) -> Result<(String, Test), String> {
+fn label_requirement(term: &str) -> Result<(String, Requirement), String> {
     let checked =
         |text: &str, rule: fn(&str) -> Vec<String>| match rule(text.trim()).into_iter().next() {
             None => Ok(text.trim().to_owned()),
@@ -146,7 +153,7 @@ fn label_test(term: &str) -> Result<(String, Test), String> {
         };
     let term = term.trim();
     if let Some(key) = term.strip_prefix('!') {
-        return Ok((checked(key, syntax::qualified_name)?, Test::Absent));
+        return Ok((checked(key, syntax::qualified_name)?, Requirement::Absent));
     }
     let end = term
         .find(|c: char| c.is_whitespace() || "=!<>(".contains(c))
@@ -170,27 +177,27 @@ fn label_test(term: &str) -> Result<(String, Test), String> {
             .parse()
             .map_err(|_| "the value after '>' or '<' must be an integer")
     };
-    let test = if rest.is_empty() {
-        Test::Present
+    let requirement = if rest.is_empty() {
+        Requirement::Present
     } else if let Some(value) = rest.strip_prefix("!=") {
-        Test::NotIn(one(value)?)
+        Requirement::NotIn(one(value)?)
     } else if let Some(value) = rest.strip_prefix("==").or(rest.strip_prefix('=')) {
-        Test::In(one(value)?)
+        Requirement::In(one(value)?)
     } else if let Some(list) = rest.strip_prefix("notin") {
-        Test::NotIn(several(list)?)
+        Requirement::NotIn(several(list)?)
     } else if let Some(list) = rest.strip_prefix("in") {
-        Test::In(several(list)?)
+        Requirement::In(several(list)?)
     } else if let Some(number) = rest.strip_prefix('>') {
-        Test::Above(bound(number)?)
+        Requirement::Above(bound(number)?)
     } else if let Some(number) = rest.strip_prefix('<') {
-        Test::Below(bound(number)?)
+        Requirement::Below(bound(number)?)
     } else {
         return Err("expected: in, notin, =, ==, !=, >, <".to_owned());
     };
-    Ok((checked(key, syntax::qualified_name)?, test))
+    Ok((checked(key, syntax::qualified_name)?, requirement))
 }
 
-fn field_test(kind: Kind, term: &str) -> Result<(String, Test), String> {
+fn field_requirement(kind: Kind, term: &str) -> Result<(String, Requirement), String> {
     let (field, value) = term
         .split_once('=')
         .ok_or_else(|| format!("invalid selector: can't understand '{term}'"))?;
@@ -202,11 +209,11 @@ fn field_test(kind: Kind, term: &str) -> Result<(String, Test), String> {
                 .replace("\\\\", "\\"),
         ]
     };
-    let (field, test) = match field.strip_suffix('!') {
-        Some(field) => (field, Test::NotIn(values(value))),
+    let (field, requirement) = match field.strip_suffix('!') {
+        Some(field) => (field, Requirement::NotIn(values(value))),
         None => (
             field,
-            Test::In(values(value.strip_prefix('=').unwrap_or(value))),
+            Requirement::In(values(value.strip_prefix('=').unwrap_or(value))),
         ),
     };
     if !matches!(field, "metadata.name" | "metadata.namespace")
@@ -214,7 +221,7 @@ fn field_test(kind: Kind, term: &str) -> Result<(String, Test), String> {
     {
         return Err(format!("field label not supported: {field}"));
     }
-    Ok((field.to_owned(), test))
+    Ok((field.to_owned(), requirement))
 }
 
 #[cfg(test)]

@@ -7,6 +7,7 @@ use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use http_body_util::BodyExt;
 use ipnet::IpNet;
 use marline_model::objects::well_known::DEFAULT_POOLS;
 use marline_tls::{Handler, TlsError};
@@ -15,15 +16,18 @@ use tokio::task::JoinSet;
 
 use crate::credentials::{Credentials, write_private};
 use crate::http::{self, Api};
-use crate::kind::Kind;
+use crate::kind::{Kind, Kinds};
 use crate::registry::{Registry, Settings};
-use crate::status::Refusal;
+use crate::status::StatusError;
 use crate::store::{Disk, State, Store, StoreError};
 use crate::{ManifestError, Manifests, allocation, controllers};
 
 #[derive(Debug, thiserror::Error)]
 pub enum StartError {
-    #[error("{} is in use by another `marline up`; stop that one, or give this one another --state-dir", .0.display())]
+    #[error(
+        "{} is in use by another `marline up`; stop that one, or give this one another --state-dir",
+        .0.display()
+    )]
     InUse(PathBuf),
     #[error("cannot use {}: {cause}", path.display())]
     File { path: PathBuf, cause: io::Error },
@@ -39,7 +43,7 @@ pub enum StartError {
     #[error("{0}; nothing was applied")]
     Manifest(#[from] ManifestError),
     #[error(transparent)]
-    Refused(#[from] Refusal),
+    Refused(#[from] StatusError),
 }
 
 fn about(path: &Path) -> impl FnOnce(io::Error) -> StartError {
@@ -79,7 +83,7 @@ impl Folder {
             TryLockError::WouldBlock => StartError::InUse(state_dir.to_owned()),
             TryLockError::Error(error) => about(&path)(error),
         })?;
-        let (disk, state) = Disk::open(&path.join("store.redb"))?;
+        let (disk, state) = Disk::open(&path.join("store.redb"), Kinds::shipped())?;
         Ok(Folder {
             path,
             lock,
@@ -96,7 +100,7 @@ impl Folder {
             .unwrap_or_default()
     }
 
-    /// Each pool's range, and whether it is one that a start made.
+    /// Each pool's range, and whether it is one of the default pools.
     pub fn pod_ranges(&self) -> Vec<(IpNet, bool)> {
         let read = |pool: serde_json::Value| {
             let is_default = DEFAULT_POOLS
@@ -104,7 +108,8 @@ impl Folder {
                 .any(|name| pool["metadata"]["name"] == *name);
             Some((pool["spec"]["cidr"].as_str()?.parse().ok()?, is_default))
         };
-        let pools = self.state.all(Kind::AddressPool);
+        let kind = self.state.kinds.named("AddressPool");
+        let pools = kind.into_iter().flat_map(|kind| self.state.all(kind));
         pools.filter_map(|pool| read(pool.value())).collect()
     }
 }
@@ -182,14 +187,16 @@ impl Server {
         let first_objects = self.api.store.write(move |store| {
             let mut registry = Registry::new(store, &settings);
             controllers::ensure_builtin(&mut registry)?;
-            controllers::settle(&mut registry)?;
+            controllers::reconcile(&mut registry)?;
             Ok::<_, StartError>(manifests.apply(&mut registry)?)
         });
         first_objects.await?;
         for socket in sockets {
             let api = self.api.clone();
-            let handler: Handler =
-                Arc::new(move |request| Box::pin(http::answer(api.clone(), request)));
+            let handler: Handler = Arc::new(move |request| {
+                let request = request.map(BodyExt::boxed_unsync);
+                Box::pin(http::answer(api.clone(), request))
+            });
             self.listeners
                 .spawn(marline_tls::serve(socket, acceptor.clone(), handler));
         }

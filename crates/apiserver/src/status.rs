@@ -1,4 +1,4 @@
-//! Refusals, in the shape of Kubernetes' `Status`.
+//! Errors, in the shape of Kubernetes' `Status`.
 
 use std::fmt::Display;
 
@@ -10,7 +10,7 @@ use crate::kind::Kind;
 
 #[derive(Clone, Debug, thiserror::Error)]
 #[error("{message}")]
-pub struct Refusal {
+pub struct StatusError {
     pub code: StatusCode,
     pub reason: &'static str,
     pub message: String,
@@ -38,9 +38,9 @@ pub struct Cause {
     pub field: String,
 }
 
-impl Refusal {
+impl StatusError {
     pub fn new(code: StatusCode, reason: &'static str, message: impl Display) -> Self {
-        Refusal {
+        StatusError {
             code,
             reason,
             message: message.to_string(),
@@ -148,7 +148,7 @@ impl Refusal {
         .about(kind, name)
     }
 
-    /// The first field at fault, if the refusal names one.
+    /// The first field at fault, if the error names one.
     pub fn field(&self) -> Option<&str> {
         Some(&self.details.as_ref()?.causes.first()?.field)
     }
@@ -175,12 +175,12 @@ fn subject(kind: Kind, name: &str) -> String {
 
 /// What validation found wrong with an object, field by field.
 #[derive(Debug, Default)]
-pub struct Faults(Vec<Cause>);
+pub struct FieldErrors(Vec<Cause>);
 
 /// Keeps the answer to a huge and wholly wrong object small.
-const MAX_FAULTS: usize = 100;
+const MAX_FIELD_ERRORS: usize = 100;
 
-impl Faults {
+impl FieldErrors {
     fn add(
         &mut self,
         reason: &'static str,
@@ -188,7 +188,7 @@ impl Faults {
         head: impl Display,
         detail: impl Display,
     ) {
-        if self.0.len() == MAX_FAULTS {
+        if self.0.len() == MAX_FIELD_ERRORS {
             return;
         }
         let message = match detail.to_string().as_str() {
@@ -271,24 +271,33 @@ impl Faults {
         }
     }
 
+    /// Whether there is an error about `field`, or about a part of it.
+    pub fn mentions(&self, field: &str) -> bool {
+        let mut rests = self
+            .0
+            .iter()
+            .filter_map(|cause| cause.field.strip_prefix(field));
+        rests.any(|rest| rest.is_empty() || rest.starts_with(['.', '[']))
+    }
+
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
     }
 
     /// Ends a stage of checks, when the next one relies on it.
-    pub fn into_empty(self) -> Result<Faults, Faults> {
+    pub fn into_empty(self) -> Result<FieldErrors, FieldErrors> {
         if self.is_empty() { Ok(self) } else { Err(self) }
     }
 
-    pub fn into_result(self, kind: Kind, name: &str) -> Result<(), Refusal> {
+    pub fn into_result(self, kind: Kind, name: &str) -> Result<(), StatusError> {
         if self.is_empty() {
             Ok(())
         } else {
-            Err(self.into_refusal(kind, name))
+            Err(self.into_status_error(kind, name))
         }
     }
 
-    pub fn into_refusal(self, kind: Kind, name: &str) -> Refusal {
+    pub fn into_status_error(self, kind: Kind, name: &str) -> StatusError {
         let mut lines = Vec::new();
         for cause in &self.0 {
             let line = format!("{}: {}", cause.field, cause.message);
@@ -307,9 +316,9 @@ impl Faults {
             kind: resource.kind,
             causes: self.0,
         };
-        Refusal {
+        StatusError {
             details: Some(Box::new(details)),
-            ..Refusal::unprocessable(format!(
+            ..StatusError::unprocessable(format!(
                 "{} {name:?} is invalid: {all}",
                 resource.qualify(resource.kind)
             ))

@@ -1,12 +1,12 @@
 //! Chooses free addresses and node ports. What is taken follows from the stored objects.
 
-mod taken;
+mod allocated;
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use std::ops::RangeInclusive;
 
+pub use allocated::Allocated;
 use ipnet::IpNet;
-pub use taken::Taken;
 
 pub const NODE_PORTS: RangeInclusive<i64> = 30000..=32767;
 /// The ports below this are assigned only when the rest are gone, so that they stay free for
@@ -15,7 +15,7 @@ const FIRST_DYNAMIC_PORT: u128 = 30086;
 /// Cluster DNS has the tenth address of the range, by convention.
 const DNS_OFFSET: u128 = 10;
 
-pub fn free_node_port(taken: &Taken) -> Option<i64> {
+pub fn free_node_port(taken: &Allocated) -> Option<i64> {
     let (first, last) = (*NODE_PORTS.start() as u128, *NODE_PORTS.end() as u128);
     let port = taken
         .any_free(FIRST_DYNAMIC_PORT..=last)
@@ -42,7 +42,7 @@ pub fn usable(range: IpNet) -> RangeInclusive<u128> {
 }
 
 /// A free address of `ranges`. As with node ports, the low end of each range goes last.
-pub fn free_address(taken: &Taken, ranges: &[IpNet]) -> Option<IpAddr> {
+pub fn free_address(taken: &Allocated, ranges: &[IpNet]) -> Option<IpAddr> {
     let bands = |range: &IpNet| {
         let (first, last) = usable(*range).into_inner();
         let host_bits = u32::from(range.max_prefix_len() - range.prefix_len());
@@ -90,7 +90,7 @@ mod tests {
 
     fn fill(range: &str) -> Vec<u128> {
         let range: IpNet = range.parse().unwrap();
-        let mut taken = Taken::default();
+        let mut taken = Allocated::default();
         let mut order = Vec::new();
         while let Some(address) = free_address(&taken, &[range]) {
             assert!(!taken.contains(number(address)));
@@ -130,10 +130,10 @@ mod tests {
     fn the_last_free_address_of_a_full_slash_12_is_found() {
         let range: IpNet = "10.96.0.0/12".parse().unwrap();
         let last: IpAddr = "10.101.7.9".parse().unwrap();
-        let mut taken = Taken::default();
-        usable(range)
-            .filter(|n| *n != number(last))
-            .for_each(|n| taken.insert(n));
+        let mut taken = Allocated::default();
+        for n in usable(range).filter(|n| *n != number(last)) {
+            taken.insert(n);
+        }
         assert_eq!(free_address(&taken, &[range]), Some(last));
     }
 }

@@ -4,8 +4,8 @@ use serde_json::{Value, json};
 
 use crate::allocation::{address, usable};
 use crate::kind::Kind;
-use crate::registry::{Part, Registry};
-use crate::status::Refusal;
+use crate::registry::{Registry, Subresource};
+use crate::status::StatusError;
 use crate::store::Change;
 
 const NAMESPACES: [&str; 3] = ["default", "kube-public", "kube-system"];
@@ -20,7 +20,7 @@ pub fn is_lost(change: &Change) -> bool {
         )
 }
 
-pub fn ensure_builtin(registry: &mut Registry) -> Result<(), Refusal> {
+pub fn ensure_builtin(registry: &mut Registry) -> Result<(), StatusError> {
     let settings = registry.settings;
     for name in NAMESPACES {
         if registry.store.get(Kind::Namespace, name).is_none() {
@@ -65,12 +65,12 @@ fn ensure(
     kind: Kind,
     key: &str,
     mut wanted: Value,
-) -> Result<(), Refusal> {
+) -> Result<(), StatusError> {
     match registry.get(kind, key) {
         None => registry.create(kind, wanted)?,
         Some(old) => {
             wanted["metadata"] = old["metadata"].clone();
-            registry.update(kind, Part::Main, wanted, &old)?
+            registry.update(kind, Subresource::None, wanted, &old)?
         }
     };
     Ok(())

@@ -7,14 +7,14 @@ use serde_json::{Value, json};
 
 use crate::allocation::{address, number, usable};
 use crate::kind::Kind;
-use crate::registry::{Deletion, Part, Registry, is_permanent, timestamp};
+use crate::registry::{DeleteOptions, Registry, Subresource, is_permanent, timestamp};
 use crate::schema::Zeroed;
-use crate::status::Refusal;
+use crate::status::StatusError;
 use crate::store::{Change, Object, key};
 
 const RANGE_FINALIZER: &str = "networking.k8s.io/service-cidr-finalizer";
 
-pub fn follow(registry: &mut Registry, changes: &[Change]) -> Result<(), Refusal> {
+pub fn reconcile(registry: &mut Registry, changes: &[Change]) -> Result<(), StatusError> {
     let mut namespaces = BTreeSet::new();
     let mut ranges_touched = false;
     for change in changes {
@@ -23,13 +23,17 @@ pub fn follow(registry: &mut Registry, changes: &[Change]) -> Result<(), Refusal
             delete_dependents(registry, object)?;
         }
         match change.kind {
-            Kind::Namespace => drop(namespaces.insert(object.name())),
+            Kind::Namespace => {
+                namespaces.insert(object.name());
+            }
             Kind::ServiceCidr => ranges_touched = true,
             Kind::IpAddress if removed => {
                 restore_if_in_use(registry, object);
                 ranges_touched = true;
             }
-            _ if removed => drop(namespaces.insert(object.namespace())),
+            _ if removed => {
+                namespaces.insert(object.namespace());
+            }
             _ => {}
         }
     }
@@ -49,23 +53,23 @@ pub fn follow(registry: &mut Registry, changes: &[Change]) -> Result<(), Refusal
             .cloned()
             .collect::<Vec<_>>()
         {
-            guard_range(registry, &range)?;
+            reconcile_service_cidr(registry, &range)?;
         }
     }
     Ok(())
 }
 
-/// One that has another owner stays, and goes with that.
-fn delete_dependents(registry: &mut Registry, owner: &Object) -> Result<(), Refusal> {
+/// A dependent that has another owner stays until that one is deleted too.
+fn delete_dependents(registry: &mut Registry, owner: &Object) -> Result<(), StatusError> {
     let value = owner.value();
     let uid = value["metadata"]["uid"].text();
     for (kind, dependent) in registry.store.dependents_of(uid) {
         // A namespace that may not be deleted must not hold up its owner's deletion.
         if dependent.owners.len() == 1 && !is_permanent(kind, &dependent.key) {
-            registry.delete(kind, &dependent.key, &Deletion::default())?;
+            registry.delete(kind, &dependent.key, &DeleteOptions::default())?;
         }
     }
-    registry.disown(uid);
+    registry.orphan_dependents(uid);
     Ok(())
 }
 
@@ -86,11 +90,13 @@ fn restore_if_in_use(registry: &mut Registry, record: &Object) {
     }
 }
 
-fn empty_namespace(registry: &mut Registry, namespace: &Object) -> Result<(), Refusal> {
+fn empty_namespace(registry: &mut Registry, namespace: &Object) -> Result<(), StatusError> {
     let prefix = format!("{}/", namespace.name());
     let mut empty = true;
-    for kind in Kind::ALL
-        .into_iter()
+    for kind in registry
+        .store
+        .kinds
+        .iter()
         .filter(|kind| kind.resource().namespaced)
     {
         for object in registry
@@ -100,8 +106,10 @@ fn empty_namespace(registry: &mut Registry, namespace: &Object) -> Result<(), Re
             .cloned()
             .collect::<Vec<_>>()
         {
-            empty &=
-                !object.terminating && registry.delete(kind, &object.key, &Deletion::default())?.1;
+            empty &= !object.terminating
+                && registry
+                    .delete(kind, &object.key, &DeleteOptions::default())?
+                    .is_gone;
         }
     }
     let mut value = namespace.value();
@@ -113,7 +121,7 @@ fn empty_namespace(registry: &mut Registry, namespace: &Object) -> Result<(), Re
     Ok(())
 }
 
-fn guard_range(registry: &mut Registry, range: &Object) -> Result<(), Refusal> {
+fn reconcile_service_cidr(registry: &mut Registry, range: &Object) -> Result<(), StatusError> {
     let old = range.value();
     let mut new = old.clone();
     let mut finalizers = old["metadata"]["finalizers"].items().to_vec();
@@ -150,7 +158,7 @@ fn guard_range(registry: &mut Registry, range: &Object) -> Result<(), Refusal> {
         }]);
     }
     registry
-        .update(Kind::ServiceCidr, Part::Status, new, &old)
+        .update(Kind::ServiceCidr, Subresource::Status, new, &old)
         .map(drop)
 }
 

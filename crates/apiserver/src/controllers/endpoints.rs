@@ -8,7 +8,7 @@ use super::members::{self, Member};
 use super::slices::{self, Manager};
 use crate::allocation::family;
 use crate::kind::Kind;
-use crate::registry::christen;
+use crate::registry::fill_system_fields;
 use crate::schema::Zeroed;
 use crate::store::Transaction;
 
@@ -16,10 +16,10 @@ use crate::store::Transaction;
 const MAX_ADDRESSES: usize = 1000;
 const MANAGED_BY: &str = "endpoints.kubernetes.io/managed-by";
 
-pub fn follow(store: &mut Transaction, key: &str) {
+pub fn reconcile(store: &mut Transaction, key: &str) {
     let endpoints = store.get(Kind::Endpoints, key);
     let Some(object) = store.get(Kind::Service, key) else {
-        // Endpoints may be written before their Service, and go only with it.
+        // Endpoints may be written before their Service, so only its deletion removes them.
         let deleted = |change: &crate::store::Change| {
             change.kind == Kind::Service && *change.object().key == *key
         };
@@ -105,7 +105,7 @@ fn write_endpoints(
                 "name": service["metadata"]["name"],
             },
         });
-        christen(Kind::Endpoints, &mut new);
+        fill_system_fields(Kind::Endpoints, &mut new);
         new
     });
     new["metadata"]["labels"] = slices::inherited_labels(service);

@@ -41,9 +41,10 @@ pub fn selected(state: &State, service: &Value, selector: &Labels) -> Vec<Member
             .iter()
             .filter_map(|port| resolve(port, facts))
             .collect();
+        let ready = spec["publishNotReadyAddresses"] == true || facts.ready && !pod.terminating;
         let mut endpoint = json!({
             "conditions": {
-                "ready": spec["publishNotReadyAddresses"] == true || facts.ready && !pod.terminating,
+                "ready": ready,
                 "serving": facts.ready,
                 "terminating": pod.terminating,
             },
@@ -86,8 +87,8 @@ fn resolve(port: &Value, pod: &PodFacts) -> Option<Value> {
         Value::String(wanted) => {
             pod.named_ports
                 .iter()
-                .find(|(name, protocol, _)| name == wanted && port["protocol"] == *protocol)?
-                .2
+                .find(|named| named.name == *wanted && port["protocol"] == named.protocol)?
+                .number
         }
         number => number.int(),
     };

@@ -1,5 +1,5 @@
-//! What follows from a write. It joins the write's transaction, so no reader sees one without
-//! the other, and nothing is left to catch up on after a crash.
+//! The controllers. They run inside each write's transaction, so no reader sees a write without
+//! its consequences, and nothing is left to catch up on after a crash.
 
 mod builtin;
 mod cleanup;
@@ -13,28 +13,28 @@ pub use builtin::ensure_builtin;
 
 use crate::kind::Kind;
 use crate::registry::Registry;
-use crate::status::Refusal;
+use crate::status::StatusError;
 use crate::store::{Change, SERVICE_NAME_LABEL, key};
 
 /// Each round answers the changes of the one before. Deleting a namespace takes the most: four.
 const MAX_ROUNDS: usize = 16;
 const MAX_EVENTS: usize = 2000;
 
-pub fn settle(registry: &mut Registry) -> Result<(), Refusal> {
+pub fn reconcile(registry: &mut Registry) -> Result<(), StatusError> {
     for _ in 0..MAX_ROUNDS {
-        let changes = registry.store.changes()[registry.settled..].to_vec();
+        let changes = registry.store.changes()[registry.reconciled..].to_vec();
         if changes.is_empty() {
             break;
         }
-        registry.settled += changes.len();
+        registry.reconciled += changes.len();
         let services: BTreeSet<_> = changes
             .iter()
             .flat_map(|change| services_touched(registry, change))
             .collect();
         for service in services {
-            endpoints::follow(registry.store, &service);
+            endpoints::reconcile(registry.store, &service);
         }
-        cleanup::follow(registry, &changes)?;
+        cleanup::reconcile(registry, &changes)?;
         if changes.iter().any(builtin::is_lost) {
             ensure_builtin(registry)?;
         }

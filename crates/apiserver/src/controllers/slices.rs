@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use super::members::Member;
 use crate::allocation::family;
 use crate::kind::Kind;
-use crate::registry::{christen, generate_name};
+use crate::registry::{fill_system_fields, generate_name};
 use crate::schema::Zeroed;
 use crate::store::{SERVICE_NAME_LABEL, Transaction, key, split_key};
 
@@ -49,91 +49,128 @@ pub fn inherited_labels(owner: &Value) -> Value {
     labels
 }
 
-/// The members that can share a slice: those of one family with the same ports.
+/// What all endpoints of one slice have in common.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct GroupKey {
+    address_type: String,
+    /// As JSON text, since values have no order.
+    ports: String,
+}
+
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct EndpointKey {
+    address: String,
+    pod: String,
+}
+
+impl EndpointKey {
+    fn of(endpoint: &Value) -> Self {
+        EndpointKey {
+            address: endpoint["addresses"][0].text().to_owned(),
+            pod: endpoint["targetRef"]["name"].text().to_owned(),
+        }
+    }
+}
+
+/// The members that can share a slice.
 #[derive(Default)]
 struct Group {
     ports: Vec<Value>,
-    /// By address and pod.
-    unplaced: BTreeMap<(String, String), Value>,
-    slices: Vec<(Option<Value>, Vec<Value>)>,
+    unplaced: BTreeMap<EndpointKey, Value>,
+    slices: Vec<PlannedSlice>,
 }
 
-fn identity(endpoint: &Value) -> (String, String) {
-    (
-        endpoint["addresses"][0].text().to_owned(),
-        endpoint["targetRef"]["name"].text().to_owned(),
-    )
+struct PlannedSlice {
+    /// The stored slice that this one replaces.
+    old: Option<Value>,
+    endpoints: Vec<Value>,
 }
 
-pub fn write(store: &mut Transaction, manager: Manager, owner: &Value, members: Vec<Member>) {
-    let (namespace, name) = (
-        owner["metadata"]["namespace"].text(),
-        owner["metadata"]["name"].text(),
-    );
-    let mut groups = BTreeMap::<(String, String), Group>::new();
+impl Group {
+    /// Takes those of a stored slice's endpoints that still belong, so that they stay in it.
+    fn take_listed(&mut self, slice: &Value) -> Vec<Value> {
+        let listed = slice["endpoints"].items().iter();
+        listed
+            .filter_map(|endpoint| self.unplaced.remove(&EndpointKey::of(endpoint)))
+            .collect()
+    }
+
+    /// Fills up the slices that are kept, then reuses `spare` ones, and only then adds new ones.
+    fn place_the_rest(&mut self, address_type: &str, spare: &mut Vec<Value>) {
+        let mut unplaced = std::mem::take(&mut self.unplaced).into_values().peekable();
+        for slice in &mut self.slices {
+            let room = MAX_ENDPOINTS.saturating_sub(slice.endpoints.len());
+            slice.endpoints.extend(unplaced.by_ref().take(room));
+        }
+        while unplaced.peek().is_some() || self.slices.is_empty() {
+            let reusable = spare
+                .iter()
+                .position(|slice| slice["addressType"] == address_type);
+            self.slices.push(PlannedSlice {
+                old: reusable.map(|index| spare.swap_remove(index)),
+                endpoints: unplaced.by_ref().take(MAX_ENDPOINTS).collect(),
+            });
+        }
+    }
+}
+
+fn group_members(owner: &Value, members: Vec<Member>) -> BTreeMap<GroupKey, Group> {
+    let mut groups = BTreeMap::<GroupKey, Group>::new();
     for member in members {
-        let group = groups
-            .entry((
-                family(member.address).to_owned(),
-                json!(member.ports).to_string(),
-            ))
-            .or_default();
+        let key = GroupKey {
+            address_type: family(member.address).to_owned(),
+            ports: json!(member.ports).to_string(),
+        };
+        let group = groups.entry(key).or_default();
         group.ports = member.ports;
         group
             .unplaced
-            .insert(identity(&member.endpoint), member.endpoint);
+            .insert(EndpointKey::of(&member.endpoint), member.endpoint);
     }
-    // An empty slice tells "no endpoints" from "not looked at yet".
+    // A family without members gets an empty slice, which shows that the controller has run.
     for family in owner["spec"]["ipFamilies"].items().iter().map(Zeroed::text) {
-        if !groups.keys().any(|(present, _)| present == family) {
-            groups.insert((family.to_owned(), "[]".to_owned()), Group::default());
+        if !groups.keys().any(|key| key.address_type == family) {
+            let key = GroupKey {
+                address_type: family.to_owned(),
+                ports: "[]".to_owned(),
+            };
+            groups.insert(key, Group::default());
         }
     }
+    groups
+}
+
+pub fn write(store: &mut Transaction, manager: Manager, owner: &Value, members: Vec<Member>) {
+    let namespace = owner["metadata"]["namespace"].text();
+    let mut groups = group_members(owner, members);
     let managed = store
-        .slices_of(namespace, name)
+        .slices_of(namespace, owner["metadata"]["name"].text())
         .filter(|slice| slice.labels.get(MANAGED_BY) == Some(manager.name()));
     let mut spare = Vec::new();
-    for slice in managed.map(|slice| slice.value()).collect::<Vec<_>>() {
-        let group = groups.get_mut(&(
-            slice["addressType"].text().to_owned(),
-            slice["ports"].to_string(),
-        ));
-        let Some(group) = group else {
+    for slice in managed.map(|slice| slice.value()) {
+        let key = GroupKey {
+            address_type: slice["addressType"].text().to_owned(),
+            ports: slice["ports"].to_string(),
+        };
+        let Some(group) = groups.get_mut(&key) else {
             spare.push(slice);
             continue;
         };
-        let kept: Vec<_> = slice["endpoints"]
-            .items()
-            .iter()
-            .filter_map(|endpoint| group.unplaced.remove(&identity(endpoint)))
-            .collect();
-        if kept.is_empty() {
+        let endpoints = group.take_listed(&slice);
+        if endpoints.is_empty() {
             spare.push(slice);
         } else {
-            group.slices.push((Some(slice), kept));
+            group.slices.push(PlannedSlice {
+                old: Some(slice),
+                endpoints,
+            });
         }
     }
-    for ((family, _), mut group) in groups {
-        let mut unplaced = group.unplaced.into_values().peekable();
-        for (_, endpoints) in &mut group.slices {
-            endpoints.extend(
-                unplaced
-                    .by_ref()
-                    .take(MAX_ENDPOINTS.saturating_sub(endpoints.len())),
-            );
-        }
-        while unplaced.peek().is_some() || group.slices.is_empty() {
-            let reused = spare
-                .iter()
-                .position(|slice| slice["addressType"] == family)
-                .map(|index| spare.swap_remove(index));
-            group
-                .slices
-                .push((reused, unplaced.by_ref().take(MAX_ENDPOINTS).collect()));
-        }
-        for (old, endpoints) in group.slices {
+    for (GroupKey { address_type, .. }, mut group) in groups {
+        group.place_the_rest(&address_type, &mut spare);
+        for PlannedSlice { old, endpoints } in group.slices {
             let content =
-                json!({"addressType": family, "ports": group.ports, "endpoints": endpoints});
+                json!({"addressType": address_type, "ports": group.ports, "endpoints": endpoints});
             put(store, manager, owner, old, content);
         }
     }
@@ -157,12 +194,14 @@ fn put(
         owner["metadata"]["name"].text(),
     );
     match &old {
-        Some(old) => ["apiVersion", "kind", "metadata"]
-            .into_iter()
-            .for_each(|field| slice[field] = old[field].clone()),
+        Some(old) => {
+            for field in ["apiVersion", "kind", "metadata"] {
+                slice[field] = old[field].clone();
+            }
+        }
         None => {
             slice["metadata"] = json!({"namespace": namespace, "generateName": format!("{name}-")});
-            christen(Kind::EndpointSlice, &mut slice);
+            fill_system_fields(Kind::EndpointSlice, &mut slice);
             generate_name(&mut slice, |slice| {
                 store
                     .get(

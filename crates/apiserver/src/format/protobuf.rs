@@ -162,7 +162,7 @@ impl Decoder {
             Shape::Text => *slot = wire.text()?.into(),
             Shape::Int32 | Shape::Int64 => *slot = wire.number()?.into(),
             Shape::Bool => *slot = (wire.number()? != 0).into(),
-            Shape::IntOrText => {
+            Shape::IntOrString => {
                 let bytes = wire.bytes()?;
                 *slot = match find(bytes, 1)?.number()? {
                     0 => find(bytes, 2)?.number()?.into(),

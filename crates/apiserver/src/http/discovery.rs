@@ -4,7 +4,8 @@ use std::collections::BTreeSet;
 
 use serde_json::{Map, Value, json};
 
-use crate::kind::{Kind, Resource, UNSERVED};
+use crate::kind::{Kind, Kinds};
+use crate::resource::{Resource, UNSERVED};
 
 const VERBS: [&str; 8] = [
     "create",
@@ -17,10 +18,10 @@ const VERBS: [&str; 8] = [
     "watch",
 ];
 
-fn resources() -> impl Iterator<Item = Resource> {
-    Kind::ALL
+fn resources(kinds: Kinds) -> impl Iterator<Item = Resource> {
+    kinds
+        .iter()
         .map(Kind::resource)
-        .into_iter()
         .chain(UNSERVED.iter().copied())
 }
 
@@ -36,7 +37,7 @@ fn root_of(resource: &Resource) -> String {
     )
 }
 
-pub fn document(path: &str) -> Option<Value> {
+pub fn document(kinds: Kinds, path: &str) -> Option<Value> {
     match path.strip_prefix('/')? {
         "version" => Some(json!({
             "major": "1",
@@ -53,11 +54,15 @@ pub fn document(path: &str) -> Option<Value> {
             json!({"kind": "APIVersions", "versions": ["v1"], "serverAddressByClientCIDRs": []}),
         ),
         "apis" => {
-            let names: BTreeSet<_> = resources().map(|resource| resource.group()).collect();
+            let names: BTreeSet<_> = resources(kinds).map(|resource| resource.group()).collect();
+            let groups: Vec<_> = names
+                .into_iter()
+                .filter_map(|name| group(kinds, name))
+                .collect();
             Some(json!({
                 "kind": "APIGroupList",
                 "apiVersion": "v1",
-                "groups": names.into_iter().filter_map(group).collect::<Vec<_>>(),
+                "groups": groups,
             }))
         }
         "openapi/v3" => {
@@ -67,21 +72,24 @@ pub fn document(path: &str) -> Option<Value> {
                     json!({"serverRelativeURL": format!("/openapi/v3/{root}")}),
                 )
             };
-            Some(json!({
-                "paths": resources().map(|resource| entry(root_of(&resource))).collect::<Map<_,
-                _>>(),
-            }))
+            let paths: Map<_, _> = resources(kinds)
+                .map(|resource| entry(root_of(&resource)))
+                .collect();
+            Some(json!({"paths": paths}))
         }
         path if path.matches('/').count() > 4 => None,
         path => match path.strip_prefix("openapi/v3/") {
-            Some(root) => openapi(root),
-            None => resource_list(path).or_else(|| group(path.strip_prefix("apis/")?)),
+            Some(root) => openapi(kinds, root),
+            None => {
+                resource_list(kinds, path).or_else(|| group(kinds, path.strip_prefix("apis/")?))
+            }
         },
     }
 }
 
-fn group(name: &str) -> Option<Value> {
-    let resource = resources().find(|resource| !name.is_empty() && resource.group() == name)?;
+fn group(kinds: Kinds, name: &str) -> Option<Value> {
+    let resource =
+        resources(kinds).find(|resource| !name.is_empty() && resource.group() == name)?;
     let version = json!({"groupVersion": resource.api_version, "version": resource.version()});
     Some(json!({
         "kind": "APIGroup",
@@ -92,12 +100,12 @@ fn group(name: &str) -> Option<Value> {
     }))
 }
 
-fn resource_list(root: &str) -> Option<Value> {
+fn resource_list(kinds: Kinds, root: &str) -> Option<Value> {
     let mut entries = Vec::new();
     let mut api_version = None;
-    for resource in resources().filter(|resource| root_of(resource) == root) {
+    for resource in resources(kinds).filter(|resource| root_of(resource) == root) {
         api_version = Some(resource.api_version);
-        let kind = Kind::named(resource.kind);
+        let kind = kinds.named(resource.kind);
         let entry = |name: String, singular: String, verbs: &[&str]| {
             json!({
                 "name": name,
@@ -113,8 +121,9 @@ fn resource_list(root: &str) -> Option<Value> {
             if kind.is_some() { &VERBS } else { &[] },
         );
         main["shortNames"] = resource.short_names.into();
-        if matches!(kind, Some(Kind::Pod | Kind::Service)) {
-            main["categories"] = json!(["all"]);
+        let categories = kind.map_or(&[][..], Kind::categories);
+        if !categories.is_empty() {
+            main["categories"] = categories.into();
         }
         entries.push(main);
         if kind.is_some_and(Kind::has_status) {
@@ -134,7 +143,7 @@ fn resource_list(root: &str) -> Option<Value> {
 }
 
 /// Says no more than that the server validates fields itself, which is all that kubectl needs.
-fn openapi(root: &str) -> Option<Value> {
+fn openapi(kinds: Kinds, root: &str) -> Option<Value> {
     let path = |resource: Resource| {
         let operation = json!({
             "patch": {
@@ -153,7 +162,7 @@ fn openapi(root: &str) -> Option<Value> {
         });
         (format!("/{root}/{}/{{name}}", resource.plural), operation)
     };
-    let paths: Map<_, _> = resources()
+    let paths: Map<_, _> = resources(kinds)
         .filter(|resource| root_of(resource) == root)
         .map(path)
         .collect();

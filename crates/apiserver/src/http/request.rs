@@ -2,39 +2,45 @@
 
 use std::collections::HashMap;
 
+use bytes::Bytes;
 use http::{StatusCode, header};
+use http_body_util::combinators::UnsyncBoxBody;
 use percent_encoding::percent_decode_str;
 
-use crate::kind::{Kind, UNSERVED, not_served};
-use crate::registry::Part;
+use crate::kind::{Kind, Kinds};
+use crate::registry::Subresource;
+use crate::resource::{Resource, UNSERVED, not_served};
 use crate::selector::Selection;
-use crate::status::Refusal;
+use crate::status::StatusError;
 use crate::store::key;
 
-pub struct Call {
+/// Boxed, so that tests can make requests without a connection.
+pub type RequestBody = UnsyncBoxBody<Bytes, hyper::Error>;
+
+pub struct RequestInfo {
     pub kind: Kind,
     /// Empty for all namespaces, and for a kind that has none.
     pub namespace: String,
     /// Empty for the whole collection.
     pub name: String,
-    pub part: Part,
+    pub subresource: Subresource,
     pub wants_table: bool,
-    /// Honoured by watches. Clients take a whole object for a get or a list.
+    /// Only watches honour this. For a get or a list, clients accept whole objects too.
     pub wants_metadata: bool,
     pub content_type: String,
     query: HashMap<String, String>,
 }
 
-fn no_such_path() -> Refusal {
-    Refusal::new(
+fn no_such_path() -> StatusError {
+    StatusError::new(
         StatusCode::NOT_FOUND,
         "NotFound",
         "the server could not find the requested resource",
     )
 }
 
-impl Call {
-    pub fn parse(head: &http::request::Parts) -> Result<Call, Refusal> {
+impl RequestInfo {
+    pub fn parse(kinds: Kinds, head: &http::request::Parts) -> Result<RequestInfo, StatusError> {
         let steps: Vec<_> = head
             .uri
             .path()
@@ -60,31 +66,8 @@ impl Call {
             [plural, name, sub] => (*plural, *name, Some(*sub)),
             _ => return Err(no_such_path()),
         };
-        let is_meant = |resource: &crate::kind::Resource| {
-            resource.api_version == api_version && resource.plural == plural
-        };
-        let Some(kind) = Kind::ALL
-            .into_iter()
-            .find(|kind| is_meant(&kind.resource()))
-        else {
-            return Err(UNSERVED
-                .iter()
-                .find(|resource| is_meant(resource))
-                .map_or_else(no_such_path, |resource| {
-                    Refusal::not_allowed(not_served(resource.kind))
-                }));
-        };
-        let part = match sub {
-            None => Part::Main,
-            Some("status") if kind.has_status() => Part::Status,
-            Some("log" | "exec" | "attach" | "portforward") if kind == Kind::Pod => {
-                return Err(Refusal::not_allowed(
-                    "a Pod here is only a record: its command and its output are in the terminal \
-                     of its `marline run`",
-                ));
-            }
-            Some(_) => return Err(no_such_path()),
-        };
+        let kind = find_kind(kinds, &api_version, plural)?;
+        let subresource = find_subresource(kind, sub)?;
         let misplaced = if kind.resource().namespaced {
             namespace.is_empty() && !name.is_empty()
         } else {
@@ -100,28 +83,16 @@ impl Call {
                 .unwrap_or_default()
         };
         let preferred = header(header::ACCEPT).split(',').next().unwrap_or_default();
-        let pairs = head
-            .uri
-            .query()
-            .unwrap_or_default()
-            .split('&')
-            .filter_map(|pair| pair.split_once('='));
-        Ok(Call {
+        let content_type = header(header::CONTENT_TYPE).split(';').next();
+        Ok(RequestInfo {
             kind,
             namespace: namespace.to_owned(),
             name: name.to_owned(),
-            part,
+            subresource,
             wants_table: preferred.contains("as=Table"),
             wants_metadata: preferred.contains("as=PartialObjectMetadata"),
-            content_type: header(header::CONTENT_TYPE)
-                .split(';')
-                .next()
-                .unwrap_or_default()
-                .trim()
-                .to_owned(),
-            query: pairs
-                .map(|(name, value)| (unescape(name), unescape(&value.replace('+', " "))))
-                .collect(),
+            content_type: content_type.unwrap_or_default().trim().to_owned(),
+            query: parse_query(head.uri.query().unwrap_or_default()),
         })
     }
 
@@ -137,11 +108,11 @@ impl Call {
         !matches!(self.text(parameter), "" | "0" | "false" | "False")
     }
 
-    pub fn number(&self, parameter: &str) -> Result<Option<u64>, Refusal> {
+    pub fn number(&self, parameter: &str) -> Result<Option<u64>, StatusError> {
         let text = Some(self.text(parameter)).filter(|text| !text.is_empty());
         text.map(|text| {
             text.parse().map_err(|_| {
-                Refusal::bad_request(format_args!(
+                StatusError::bad_request(format_args!(
                     "{parameter} must be a whole number, not {text:?}"
                 ))
             })
@@ -149,7 +120,7 @@ impl Call {
         .transpose()
     }
 
-    pub fn selection(&self) -> Result<Selection, Refusal> {
+    pub fn selection(&self) -> Result<Selection, StatusError> {
         let selection = Selection::parse(
             self.kind,
             &self.namespace,
@@ -162,6 +133,39 @@ impl Call {
             selection.named(&self.name)
         })
     }
+}
+
+fn find_kind(kinds: Kinds, api_version: &str, plural: &str) -> Result<Kind, StatusError> {
+    let is_meant =
+        |resource: &Resource| resource.api_version == api_version && resource.plural == plural;
+    if let Some(kind) = kinds.iter().find(|kind| is_meant(&kind.resource())) {
+        return Ok(kind);
+    }
+    match UNSERVED.iter().find(|resource| is_meant(resource)) {
+        Some(resource) => Err(StatusError::not_allowed(not_served(resource.kind))),
+        None => Err(no_such_path()),
+    }
+}
+
+fn find_subresource(kind: Kind, name: Option<&str>) -> Result<Subresource, StatusError> {
+    match name {
+        None => Ok(Subresource::None),
+        Some("status") if kind.has_status() => Ok(Subresource::Status),
+        Some("log" | "exec" | "attach" | "portforward") if kind == Kind::Pod => {
+            Err(StatusError::not_allowed(
+                "a Pod here is only a record: its command and its output are in the terminal of \
+                 its `marline run`",
+            ))
+        }
+        Some(_) => Err(no_such_path()),
+    }
+}
+
+fn parse_query(query: &str) -> HashMap<String, String> {
+    let pairs = query.split('&').filter_map(|pair| pair.split_once('='));
+    pairs
+        .map(|(name, value)| (unescape(name), unescape(&value.replace('+', " "))))
+        .collect()
 }
 
 fn unescape(text: &str) -> String {

@@ -1,168 +1,43 @@
-//! The columns that `kubectl get` prints.
+//! Objects as the `Table` that `kubectl get` prints.
 
-use marline_model::text::age;
 use serde_json::{Value, json};
 
-use super::Call;
+use super::columns::{built_in, plain, since};
+use super::request::RequestInfo;
+use crate::crd::{Crd, PrinterColumn};
 use crate::kind::Kind;
-use crate::schema::Zeroed;
-
-/// A heading that ends in `+` shows only with `-o wide`.
-type Column = (&'static str, fn(&Value) -> String);
-
-const NAME: Column = ("Name", |o| plain(&o["metadata"]["name"]));
-const AGE: Column = ("Age", |o| since(&o["metadata"]["creationTimestamp"]));
-
-fn columns_of(kind: Kind) -> &'static [Column] {
-    match kind {
-        Kind::Namespace => &[NAME, ("Status", |o| plain(&o["status"]["phase"])), AGE],
-        Kind::ServiceCidr => &[
-            NAME,
-            ("CIDRs", |o| {
-                list(o["spec"]["cidrs"].items().iter().map(plain))
-            }),
-            AGE,
-        ],
-        Kind::IpAddress => &[
-            NAME,
-            ("ParentRef", |o| {
-                ["resource", "namespace", "name"]
-                    .map(|part| o["spec"]["parentRef"][part].text())
-                    .join("/")
-            }),
-        ],
-        Kind::AddressPool => &[
-            NAME,
-            ("CIDR", |o| plain(&o["spec"]["cidr"])),
-            ("Block", |o| plain(&o["spec"]["blockSize"])),
-            ("NAT", |o| (o["spec"]["natOutgoing"] != false).to_string()),
-            ("Automatic", |o| {
-                (o["spec"]["automatic"] != false).to_string()
-            }),
-            ("Disabled", |o| (o["spec"]["disabled"] == true).to_string()),
-            AGE,
-        ],
-        Kind::AddressBlock => &[
-            NAME,
-            ("CIDR", |o| plain(&o["spec"]["cidr"])),
-            ("Node", |o| plain(&o["spec"]["node"])),
-            ("Pool", |o| plain(&o["spec"]["pool"])),
-            ("Loan", |o| plain(&o["spec"]["loan"])),
-            AGE,
-        ],
-        Kind::Node => &[
-            NAME,
-            ("Status", |o| {
-                if is_ready(o) { "Ready" } else { "NotReady" }.to_owned()
-            }),
-            AGE,
-            ("Version", |o| {
-                plain(&o["status"]["nodeInfo"]["kubeletVersion"])
-            }),
-            ("Internal-IP+", |o| node_address(o, "InternalIP")),
-            ("External-IP+", |o| node_address(o, "ExternalIP")),
-        ],
-        Kind::Service => &[
-            NAME,
-            ("Type", |o| plain(&o["spec"]["type"])),
-            ("Cluster-IP", |o| plain(&o["spec"]["clusterIP"])),
-            ("External-IP", external_addresses),
-            ("Port(s)", |o| {
-                list(o["spec"]["ports"].items().iter().map(service_port))
-            }),
-            AGE,
-            ("Selector+", |o| pairs(&o["spec"]["selector"])),
-        ],
-        Kind::Pod => &[
-            NAME,
-            ("Ready", |o| {
-                format!(
-                    "{}/{}",
-                    if is_ready(o) {
-                        o["spec"]["containers"].items().len()
-                    } else {
-                        0
-                    },
-                    o["spec"]["containers"].items().len()
-                )
-            }),
-            ("Status", |o| {
-                if o["metadata"]["deletionTimestamp"].is_null() {
-                    plain(&o["status"]["phase"])
-                } else {
-                    "Terminating".to_owned()
-                }
-            }),
-            ("Restarts", |o| {
-                o["status"]["containerStatuses"][0]["restartCount"]
-                    .int()
-                    .to_string()
-            }),
-            AGE,
-            ("IP+", |o| plain(&o["status"]["podIP"])),
-            ("Node+", |o| plain(&o["spec"]["nodeName"])),
-        ],
-        Kind::Endpoints => &[
-            NAME,
-            ("Endpoints", |o| {
-                few(o["subsets"].items().iter().flat_map(subset_targets))
-            }),
-            AGE,
-        ],
-        Kind::EndpointSlice => &[
-            NAME,
-            ("AddressType", |o| plain(&o["addressType"])),
-            ("Ports", |o| {
-                few(o["ports"].items().iter().map(|port| plain(&port["port"])))
-            }),
-            ("Endpoints", |o| {
-                few(o["endpoints"]
-                    .items()
-                    .iter()
-                    .map(|endpoint| plain(&endpoint["addresses"][0])))
-            }),
-            AGE,
-        ],
-        Kind::NetworkPolicy => &[
-            NAME,
-            ("Pod-Selector", |o| selector(&o["spec"]["podSelector"])),
-            AGE,
-        ],
-        Kind::Event => &[
-            ("Last Seen", |o| {
-                since(if o["lastTimestamp"].is_null() {
-                    &o["metadata"]["creationTimestamp"]
-                } else {
-                    &o["lastTimestamp"]
-                })
-            }),
-            ("Type", |o| plain(&o["type"])),
-            ("Reason", |o| plain(&o["reason"])),
-            ("Object", |o| {
-                format!(
-                    "{}/{}",
-                    o["involvedObject"]["kind"].text().to_lowercase(),
-                    o["involvedObject"]["name"].text()
-                )
-            }),
-            ("Message", |o| plain(&o["message"])),
-            ("Name+", NAME.1),
-        ],
-    }
-}
 
 pub fn columns(kind: Kind) -> Value {
-    let define = |(heading, _): &Column| {
-        let name = heading.trim_end_matches('+');
+    let define = |name: &str, priority: i32| {
         json!({
             "name": name,
             "type": "string",
             "format": if name == "Name" {"name"} else {""},
             "description": "",
-            "priority": i32::from(name != *heading),
+            "priority": priority,
         })
     };
-    columns_of(kind).iter().map(define).collect()
+    let mut definitions: Vec<_> = built_in(kind)
+        .iter()
+        .map(|column| define(column.name, column.priority))
+        .collect();
+    if let Kind::Custom(crd) = kind {
+        definitions.extend(
+            crd.columns
+                .iter()
+                .map(|column| define(&column.name, column.priority)),
+        );
+    }
+    definitions.into()
+}
+
+fn printer_cell(crd: &Crd, column: &PrinterColumn, object: &Value) -> String {
+    let value = column.value(object, crd.schema);
+    if column.is_date() {
+        since(value)
+    } else {
+        plain(value)
+    }
 }
 
 pub struct Rows {
@@ -171,18 +46,25 @@ pub struct Rows {
 }
 
 impl Rows {
-    pub fn new(call: &Call) -> Self {
+    pub fn new(request: &RequestInfo) -> Self {
         Rows {
-            kind: call.kind,
-            whole_objects: call.text("includeObject") == "Object",
+            kind: request.kind,
+            whole_objects: request.text("includeObject") == "Object",
         }
     }
 
     pub fn row(&self, object: &Value) -> Value {
-        let cells: Vec<_> = columns_of(self.kind)
+        let mut cells: Vec<_> = built_in(self.kind)
             .iter()
-            .map(|(_, cell)| cell(object))
+            .map(|column| (column.cell)(object))
             .collect();
+        if let Kind::Custom(crd) = self.kind {
+            cells.extend(
+                crd.columns
+                    .iter()
+                    .map(|column| printer_cell(crd, column, object)),
+            );
+        }
         let partial = || {
             json!({
                 "kind": "PartialObjectMetadata",
@@ -194,130 +76,12 @@ impl Rows {
     }
 }
 
-pub fn of_one(call: &Call, object: &Value) -> Value {
+pub fn of_one(request: &RequestInfo, object: &Value) -> Value {
     json!({
         "kind": "Table",
         "apiVersion": "meta.k8s.io/v1",
         "metadata": {"resourceVersion": object["metadata"]["resourceVersion"]},
-        "columnDefinitions": columns(call.kind),
-        "rows": [Rows::new(call).row(object)],
+        "columnDefinitions": columns(request.kind),
+        "rows": [Rows::new(request).row(object)],
     })
-}
-
-fn plain(value: &Value) -> String {
-    match value {
-        Value::Null => "<none>".to_owned(),
-        Value::String(text) => text.clone(),
-        other => other.to_string(),
-    }
-}
-
-fn list(items: impl Iterator<Item = String>) -> String {
-    items
-        .reduce(|all, item| all + "," + &item)
-        .unwrap_or_else(|| plain(&Value::Null))
-}
-
-fn few(mut items: impl Iterator<Item = String>) -> String {
-    let first = list(items.by_ref().take(3));
-    match items.count() {
-        0 => first,
-        more => format!("{first} + {more} more..."),
-    }
-}
-
-fn pairs(map: &Value) -> String {
-    list(map.pairs().map(|(key, value)| format!("{key}={value}")))
-}
-
-fn selector(selector: &Value) -> String {
-    let labels = selector["matchLabels"]
-        .pairs()
-        .map(|(key, value)| format!("{key}={value}"));
-    let expression = |rule: &Value| match rule["operator"].text() {
-        "Exists" => plain(&rule["key"]),
-        "DoesNotExist" => format!("!{}", rule["key"].text()),
-        operator => format!(
-            "{} {} ({})",
-            rule["key"].text(),
-            operator.to_lowercase(),
-            list(rule["values"].items().iter().map(plain))
-        ),
-    };
-    list(labels.chain(selector["matchExpressions"].items().iter().map(expression)))
-}
-
-fn since(time: &Value) -> String {
-    time.text()
-        .parse::<jiff::Timestamp>()
-        .map_or("<unknown>".to_owned(), |time| {
-            age(jiff::Timestamp::now().duration_since(time).as_secs())
-        })
-}
-
-fn is_ready(object: &Value) -> bool {
-    object["status"]["conditions"]
-        .items()
-        .iter()
-        .any(|condition| condition["type"] == "Ready" && condition["status"] == "True")
-}
-
-fn node_address(node: &Value, wanted: &str) -> String {
-    list(
-        node["status"]["addresses"]
-            .items()
-            .iter()
-            .filter(|entry| entry["type"] == wanted)
-            .take(1)
-            .map(|entry| plain(&entry["address"])),
-    )
-}
-
-fn external_addresses(service: &Value) -> String {
-    let spec = &service["spec"];
-    let points = service["status"]["loadBalancer"]["ingress"].items();
-    match spec["type"].text() {
-        "ExternalName" => plain(&spec["externalName"]),
-        "LoadBalancer" if points.is_empty() && spec["externalIPs"].is_null() => {
-            "<pending>".to_owned()
-        }
-        _ => list(
-            points
-                .iter()
-                .map(|point| point.get("ip").unwrap_or(&point["hostname"]))
-                .chain(spec["externalIPs"].items())
-                .map(plain),
-        ),
-    }
-}
-
-fn service_port(port: &Value) -> String {
-    let node_port = port["nodePort"]
-        .as_i64()
-        .map(|number| format!(":{number}"))
-        .unwrap_or_default();
-    format!("{}{node_port}/{}", port["port"], port["protocol"].text())
-}
-
-fn subset_targets(subset: &Value) -> Vec<String> {
-    let addresses = || {
-        subset["addresses"]
-            .items()
-            .iter()
-            .map(|entry| entry["ip"].text())
-    };
-    let with_port = |address: &str, port: &Value| {
-        if address.contains(':') {
-            format!("[{address}]:{port}")
-        } else {
-            format!("{address}:{port}")
-        }
-    };
-    match subset["ports"].items() {
-        [] => addresses().map(str::to_owned).collect(),
-        ports => ports
-            .iter()
-            .flat_map(|port| addresses().map(move |address| with_port(address, &port["port"])))
-            .collect(),
-    }
 }

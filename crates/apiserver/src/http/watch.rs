@@ -10,9 +10,12 @@ use serde_json::{Value, json};
 use tokio::sync::{OwnedSemaphorePermit, watch};
 use tokio::time::{Instant, sleep_until};
 
-use super::{Api, Call, KEPT_WATCHES, MAX_WATCHES, streamed, table};
+use super::api::{Api, MAX_WATCHES, RESERVED_WATCHES};
+use super::request::RequestInfo;
+use super::response::streamed;
+use super::table;
 use crate::selector::Selection;
-use crate::status::Refusal;
+use crate::status::StatusError;
 use crate::store::{Change, Object, to_json};
 
 const BOOKMARK_INTERVAL: Duration = Duration::from_secs(60);
@@ -22,7 +25,7 @@ const CHANGES_AT_ONCE: usize = 256;
 
 struct Watch {
     api: Arc<Api>,
-    call: Call,
+    request: RequestInfo,
     selection: Selection,
     changed: watch::Receiver<()>,
     /// What exists at the start and is still to be sent, for a client that asked for it.
@@ -31,34 +34,33 @@ struct Watch {
     next_bookmark: Instant,
     end: Instant,
     ended: bool,
-    _place: OwnedSemaphorePermit,
+    _permit: OwnedSemaphorePermit,
 }
 
-pub fn start(api: Arc<Api>, call: Call) -> Result<Response<Body>, Refusal> {
-    let is_of_one = call.text("fieldSelector").contains("metadata.name=");
-    if is_of_one && api.watches.available_permits() <= KEPT_WATCHES {
-        let most = MAX_WATCHES - KEPT_WATCHES;
-        return Err(Refusal::too_many(format_args!(
+pub fn start(api: Arc<Api>, request: RequestInfo) -> Result<Response<Body>, StatusError> {
+    let is_of_one = request.text("fieldSelector").contains("metadata.name=");
+    if is_of_one && api.watches.available_permits() <= RESERVED_WATCHES {
+        let most = MAX_WATCHES - RESERVED_WATCHES;
+        return Err(StatusError::too_many(format_args!(
             "{most} watches are open already, and the rest are not for single objects"
         )));
     }
-    let place =
-        api.watches.clone().try_acquire_owned().map_err(|_| {
-            Refusal::too_many(format_args!("{MAX_WATCHES} watches are open already"))
-        })?;
-    let selection = call.selection()?;
-    let changed = api.store.subscribe(call.kind);
+    let permit = api.watches.clone().try_acquire_owned().map_err(|_| {
+        StatusError::too_many(format_args!("{MAX_WATCHES} watches are open already"))
+    })?;
+    let selection = request.selection()?;
+    let changed = api.store.subscribe(request.kind);
     let view = api.store.view();
-    let (revision, initial) = match call.number("resourceVersion")? {
-        Some(revision) if revision > 0 && !call.flag("sendInitialEvents") => (revision, None),
-        _ if call.text("sendInitialEvents") == "false" => (view.revision, None),
+    let (revision, initial) = match request.number("resourceVersion")? {
+        Some(revision) if revision > 0 && !request.flag("sendInitialEvents") => (revision, None),
+        _ if request.text("sendInitialEvents") == "false" => (view.revision, None),
         _ => (
             view.revision,
             Some(view.snapshot(&selection, view.revision, "")?.into_iter()),
         ),
     };
     drop(view);
-    let seconds = call
+    let seconds = request
         .number("timeoutSeconds")?
         .filter(|seconds| *seconds > 0)
         .map_or(LONGEST_SECONDS, |seconds| seconds.min(LONGEST_SECONDS));
@@ -68,7 +70,7 @@ pub fn start(api: Arc<Api>, call: Call) -> Result<Response<Body>, Refusal> {
     );
     let watch = Watch {
         api,
-        call,
+        request,
         selection,
         changed,
         initial,
@@ -76,7 +78,7 @@ pub fn start(api: Arc<Api>, call: Call) -> Result<Response<Body>, Refusal> {
         next_bookmark,
         end,
         ended: false,
-        _place: place,
+        _permit: permit,
     };
     Ok(streamed(futures_util::stream::unfold(
         watch,
@@ -104,8 +106,8 @@ impl Watch {
                 self.send_initial(&mut chunk);
                 continue;
             }
-            let caught_up = self.send_changes(&mut chunk).unwrap_or_else(|refusal| {
-                event(&mut chunk, "ERROR", &to_json(&refusal.to_status()));
+            let caught_up = self.send_changes(&mut chunk).unwrap_or_else(|error| {
+                event(&mut chunk, "ERROR", &to_json(&error.to_status()));
                 self.ended = true;
                 false
             });
@@ -132,7 +134,7 @@ impl Watch {
                 Some(_) => {}
                 None => {
                     self.initial = None;
-                    if self.call.flag("sendInitialEvents") {
+                    if self.request.flag("sendInitialEvents") {
                         self.send_bookmark(chunk, json!({"k8s.io/initial-events-end": "true"}));
                     }
                     return;
@@ -142,11 +144,11 @@ impl Watch {
     }
 
     /// Returns whether nothing is left to send.
-    fn send_changes(&mut self, chunk: &mut Vec<u8>) -> Result<bool, Refusal> {
+    fn send_changes(&mut self, chunk: &mut Vec<u8>) -> Result<bool, StatusError> {
         self.changed.mark_unchanged();
         let view = self.api.store.view();
         let changes: Vec<Change> = view
-            .changes_after(self.call.kind, self.revision)?
+            .changes_after(self.request.kind, self.revision)?
             .take(CHANGES_AT_ONCE)
             .cloned()
             .collect();
@@ -182,13 +184,13 @@ impl Watch {
     }
 
     fn send(&self, chunk: &mut Vec<u8>, verb: &str, object: &Object) {
-        if self.call.wants_table {
+        if self.request.wants_table {
             event(
                 chunk,
                 verb,
-                &to_json(&table::of_one(&self.call, &object.value())),
+                &to_json(&table::of_one(&self.request, &object.value())),
             );
-        } else if self.call.wants_metadata {
+        } else if self.request.wants_metadata {
             event(
                 chunk,
                 verb,
@@ -200,7 +202,7 @@ impl Watch {
     }
 
     fn send_bookmark(&self, chunk: &mut Vec<u8>, annotations: Value) {
-        if self.call.flag("allowWatchBookmarks") && !self.call.wants_table {
+        if self.request.flag("allowWatchBookmarks") && !self.request.wants_table {
             let metadata =
                 json!({"resourceVersion": self.revision.to_string(), "annotations": annotations});
             event(chunk, "BOOKMARK", &self.metadata_only(&metadata));
@@ -208,8 +210,8 @@ impl Watch {
     }
 
     fn metadata_only(&self, metadata: &Value) -> Vec<u8> {
-        let resource = self.call.kind.resource();
-        let (kind, version) = match self.call.wants_metadata {
+        let resource = self.request.kind.resource();
+        let (kind, version) = match self.request.wants_metadata {
             true => ("PartialObjectMetadata", "meta.k8s.io/v1"),
             false => (resource.kind, resource.api_version),
         };

@@ -2,18 +2,21 @@
 
 use std::time::Duration;
 
+use bytes::Bytes;
 use http::{HeaderValue, Method, Response, StatusCode, header};
 use http_body_util::{BodyExt, LengthLimitError, Limited};
-use hyper::body::{Body as _, Incoming};
+use hyper::body::Body as _;
 use marline_tls::Body;
 use serde_json::{Value, json};
 
-use super::{Api, Call, json};
+use super::Api;
+use super::request::{RequestBody, RequestInfo};
+use super::response::json;
 use crate::format::{self, Extent, MAX_BYTES};
 use crate::kind::Kind;
-use crate::registry::{Deletion, Part, Registry};
+use crate::registry::{DeleteOptions, Deleted, Registry, Subresource};
 use crate::schema::{Message, Zeroed, conform, definitions};
-use crate::status::Refusal;
+use crate::status::StatusError;
 use crate::{controllers, patch};
 
 const BODY_TIME: Duration = Duration::from_secs(30);
@@ -22,70 +25,41 @@ const APPLY: &str = "application/apply-patch+yaml";
 
 /// A request on its way to the writer.
 struct Write {
-    call: Call,
+    request: RequestInfo,
     body: Value,
     repeated_fields: Vec<String>,
 }
 
-type Outcome = Result<(StatusCode, Value), Refusal>;
+type Outcome = Result<(StatusCode, Value), StatusError>;
+type Verb = fn(Write, &mut Registry) -> Outcome;
 
 pub async fn handle(
     api: &Api,
     method: Method,
-    call: Call,
-    body: Incoming,
-) -> Result<Response<Body>, Refusal> {
-    let homeless = call.kind.resource().namespaced && call.namespace.is_empty();
-    let verb: fn(Write, &mut Registry) -> Outcome = match (&method, call.name.is_empty(), call.part)
-    {
-        (&Method::POST, true, _) if !homeless => Write::create,
-        (&Method::PUT, false, _) => Write::replace,
-        (&Method::PATCH, false, _) => Write::patch,
-        (&Method::DELETE, false, Part::Main) => Write::delete,
-        (&Method::DELETE, true, _) if !homeless => Write::delete_all,
-        _ => {
-            return Err(Refusal::not_allowed(
-                "the server does not allow this method on the requested resource",
-            ));
-        }
-    };
-    let too_large = || Refusal::too_large(format_args!("limit is {MAX_BYTES}"));
-    let expected = body
-        .size_hint()
-        .exact()
-        .unwrap_or(MAX_BYTES as u64)
-        .min(MAX_BYTES as u64);
-    let _room = api
-        .room
-        .acquire_many(expected as u32)
-        .await
-        .map_err(Refusal::internal)?;
-    let bytes = tokio::time::timeout(BODY_TIME, Limited::new(body, MAX_BYTES).collect())
-        .await
-        .map_err(|_| Refusal::bad_request("the body did not arrive in time"))?;
-    let bytes = bytes
-        .map_err(|error| {
-            if error.is::<LengthLimitError>() {
-                too_large()
-            } else {
-                Refusal::bad_request(error)
-            }
-        })?
-        .to_bytes();
+    request: RequestInfo,
+    body: RequestBody,
+) -> Result<Response<Body>, StatusError> {
+    let verb = choose_verb(&method, &request)?;
+    let expected = body.size_hint().exact().unwrap_or(u64::MAX);
+    let permit = api
+        .body_budget
+        .acquire_many(expected.min(MAX_BYTES as u64) as u32);
+    let _permit = permit.await.map_err(StatusError::internal)?;
+    let bytes = read_body(body).await?;
     let (body, repeated_fields) = match method {
         Method::DELETE if bytes.is_empty() => (json!({}), Vec::new()),
-        Method::DELETE => decode(&definitions::DELETE_OPTIONS, &call.content_type, &bytes)?,
-        Method::PATCH if call.content_type == APPLY => {
-            decode(call.kind.schema(), "application/yaml", &bytes)?
+        Method::DELETE => decode(&definitions::DELETE_OPTIONS, &request.content_type, &bytes)?,
+        Method::PATCH if request.content_type == APPLY => {
+            decode(request.kind.schema(), "application/yaml", &bytes)?
         }
-        Method::PATCH => decode(call.kind.schema(), "", &bytes)?,
-        _ => decode(call.kind.schema(), &call.content_type, &bytes)?,
+        Method::PATCH => decode(request.kind.schema(), "", &bytes)?,
+        _ => decode(request.kind.schema(), &request.content_type, &bytes)?,
     };
-    let dry_run = match call.text("dryRun") {
+    let dry_run = match request.text("dryRun") {
         "" => method == Method::DELETE && !body["dryRun"].items().is_empty(),
         "All" => true,
         other => {
-            return Err(Refusal::unprocessable(format_args!(
+            return Err(StatusError::unprocessable(format_args!(
                 "dryRun: Unsupported value: {other:?}: supported values: \"All\""
             )));
         }
@@ -96,14 +70,14 @@ pub async fn handle(
         registry.dry_run = dry_run;
         let answer = verb(
             Write {
-                call,
+                request,
                 body,
                 repeated_fields,
             },
             &mut registry,
         )?;
-        controllers::settle(&mut registry)?;
-        Ok::<_, Refusal>((answer, registry.warnings))
+        controllers::reconcile(&mut registry)?;
+        Ok::<_, StatusError>((answer, registry.warnings))
     });
     let ((code, object), warnings) = written.await?;
     let mut response = json(code, &object);
@@ -116,31 +90,62 @@ pub async fn handle(
     Ok(response)
 }
 
+fn choose_verb(method: &Method, request: &RequestInfo) -> Result<Verb, StatusError> {
+    let lacks_namespace = request.kind.resource().namespaced && request.namespace.is_empty();
+    let verb: Verb = match (method, request.name.is_empty(), request.subresource) {
+        (&Method::POST, true, _) if !lacks_namespace => Write::create,
+        (&Method::PUT, false, _) => Write::replace,
+        (&Method::PATCH, false, _) => Write::patch,
+        (&Method::DELETE, false, Subresource::None) => Write::delete,
+        (&Method::DELETE, true, _) if !lacks_namespace => Write::delete_all,
+        _ => {
+            return Err(StatusError::not_allowed(
+                "the server does not allow this method on the requested resource",
+            ));
+        }
+    };
+    Ok(verb)
+}
+
+async fn read_body(body: RequestBody) -> Result<Bytes, StatusError> {
+    match tokio::time::timeout(BODY_TIME, Limited::new(body, MAX_BYTES).collect()).await {
+        Ok(Ok(collected)) => Ok(collected.to_bytes()),
+        Ok(Err(error)) if error.is::<LengthLimitError>() => {
+            Err(StatusError::too_large(format_args!("limit is {MAX_BYTES}")))
+        }
+        Ok(Err(error)) => Err(StatusError::bad_request(error)),
+        Err(_) => Err(StatusError::bad_request("the body did not arrive in time")),
+    }
+}
+
+/// Returns the body, and the paths of the keys that it repeats.
 fn decode(
     schema: &Message,
     content_type: &str,
     bytes: &[u8],
-) -> Result<(Value, Vec<String>), Refusal> {
+) -> Result<(Value, Vec<String>), StatusError> {
     match content_type {
         "" | "application/json" => format::json::parse(bytes).map_err(|error| {
-            Refusal::bad_request(format_args!("the body is not valid JSON: {error}"))
+            StatusError::bad_request(format_args!("the body is not valid JSON: {error}"))
         }),
         "application/yaml" => {
-            let text = str::from_utf8(bytes).map_err(Refusal::bad_request)?;
+            let text = str::from_utf8(bytes).map_err(StatusError::bad_request)?;
             let mut documents =
-                marline_yaml::parse(text, format::YAML_LIMITS).map_err(Refusal::bad_request)?;
+                marline_yaml::parse(text, format::YAML_LIMITS).map_err(StatusError::bad_request)?;
             let only = documents.pop().filter(|_| documents.is_empty());
             Ok((
-                only.ok_or_else(|| Refusal::bad_request("the body must hold one YAML document"))?
-                    .value,
+                only.ok_or_else(|| {
+                    StatusError::bad_request("the body must hold one YAML document")
+                })?
+                .value,
                 Vec::new(),
             ))
         }
         "application/vnd.kubernetes.protobuf" => Ok((
-            format::protobuf::parse(schema, bytes).map_err(Refusal::bad_request)?,
+            format::protobuf::parse(schema, bytes).map_err(StatusError::bad_request)?,
             Vec::new(),
         )),
-        other => Err(Refusal::unsupported_media(format_args!(
+        other => Err(StatusError::unsupported_media(format_args!(
             "the body is {other:?}; send JSON, YAML or Kubernetes' protobuf"
         ))),
     }
@@ -152,9 +157,9 @@ impl Write {
         &self,
         registry: &mut Registry,
         mut object: Value,
-        refuse: fn(String) -> Refusal,
-    ) -> Result<Value, Refusal> {
-        let (call, resource) = (&self.call, self.call.kind.resource());
+        refuse: fn(String) -> StatusError,
+    ) -> Result<Value, StatusError> {
+        let (request, resource) = (&self.request, self.request.kind.resource());
         let cannot = |why: String| {
             refuse(format!(
                 "{0} in version {1:?} cannot be handled as a {0}: {why}",
@@ -162,8 +167,10 @@ impl Write {
                 resource.version()
             ))
         };
-        Extent::of(&object).check().map_err(Refusal::too_large)?;
-        let unknown = conform(call.kind.schema(), &mut object)
+        Extent::of(&object)
+            .check()
+            .map_err(StatusError::too_large)?;
+        let unknown = conform(request.kind.schema(), &mut object)
             .map_err(|mismatch| cannot(mismatch.to_string()))?;
         let repeated = self
             .repeated_fields
@@ -177,7 +184,7 @@ impl Write {
             )
             .take(MAX_WARNINGS)
             .collect();
-        match call.text("fieldValidation") {
+        match request.text("fieldValidation") {
             "Strict" if !complaints.is_empty() => {
                 return Err(cannot(format!(
                     "strict decoding error: {}",
@@ -187,11 +194,18 @@ impl Write {
             "" | "Warn" => registry.warnings.extend(complaints),
             "Strict" | "Ignore" => {}
             other => {
-                return Err(Refusal::unprocessable(format_args!(
+                return Err(StatusError::unprocessable(format_args!(
                     "fieldValidation: Unsupported value: {other:?}"
                 )));
             }
         }
+        self.match_path(&mut object)?;
+        Ok(object)
+    }
+
+    /// Refuses an object that the path does not name, and gives it the path's namespace.
+    fn match_path(&self, object: &mut Value) -> Result<(), StatusError> {
+        let (request, resource) = (&self.request, self.request.kind.resource());
         for (field, expected) in [
             ("apiVersion", resource.api_version),
             ("kind", resource.kind),
@@ -200,7 +214,7 @@ impl Write {
                 .as_str()
                 .is_some_and(|stated| stated != expected)
             {
-                return Err(Refusal::bad_request(format_args!(
+                return Err(StatusError::bad_request(format_args!(
                     "the {field} in the body ({}) is not that of the path ({expected})",
                     object[field]
                 )));
@@ -211,40 +225,40 @@ impl Write {
             metadata.unset("namespace");
         } else if metadata["namespace"]
             .as_str()
-            .is_some_and(|stated| stated != call.namespace)
+            .is_some_and(|stated| stated != request.namespace)
         {
-            return Err(Refusal::bad_request(
+            return Err(StatusError::bad_request(
                 "the namespace of the provided object does not match the namespace sent on the \
                  request",
             ));
         } else {
-            metadata["namespace"] = call.namespace.as_str().into();
+            metadata["namespace"] = request.namespace.as_str().into();
         }
-        if !call.name.is_empty() && metadata["name"] != call.name {
-            return Err(Refusal::bad_request(format_args!(
+        if !request.name.is_empty() && metadata["name"] != request.name {
+            return Err(StatusError::bad_request(format_args!(
                 "the name of the object ({}) does not match the name on the URL ({})",
                 metadata["name"].text(),
-                call.name
+                request.name
             )));
         }
-        Ok(object)
+        Ok(())
     }
 
     fn create(mut self, registry: &mut Registry) -> Outcome {
         let body = self.body.take();
-        let object = self.admit(registry, body, Refusal::bad_request)?;
+        let object = self.admit(registry, body, StatusError::bad_request)?;
         Ok((
             StatusCode::CREATED,
-            registry.create(self.call.kind, object)?,
+            registry.create(self.request.kind, object)?,
         ))
     }
 
     fn replace(mut self, registry: &mut Registry) -> Outcome {
         let body = self.body.take();
-        let object = self.admit(registry, body, Refusal::bad_request)?;
-        let old = registry.get(self.call.kind, &self.call.key());
+        let object = self.admit(registry, body, StatusError::bad_request)?;
+        let old = registry.get(self.request.kind, &self.request.key());
         let creates = matches!(
-            self.call.kind,
+            self.request.kind,
             Kind::Service | Kind::Endpoints | Kind::Event
         );
         self.store(registry, object, old, creates)
@@ -257,16 +271,21 @@ impl Write {
         old: Option<Value>,
         creates: bool,
     ) -> Outcome {
-        let Call {
+        let RequestInfo {
             kind,
-            part,
+            subresource,
             ref name,
             ..
-        } = self.call;
+        } = self.request;
         match old {
-            Some(old) => Ok((StatusCode::OK, registry.update(kind, part, object, &old)?)),
-            None if !creates || part == Part::Status => Err(Refusal::not_found(kind, name)),
-            None if !object["metadata"]["uid"].is_null() => Err(Refusal::conflict(
+            Some(old) => Ok((
+                StatusCode::OK,
+                registry.update(kind, subresource, object, &old)?,
+            )),
+            None if !creates || subresource == Subresource::Status => {
+                Err(StatusError::not_found(kind, name))
+            }
+            None if !object["metadata"]["uid"].is_null() => Err(StatusError::conflict(
                 kind,
                 name,
                 "an object of that UID does not exist",
@@ -279,63 +298,67 @@ impl Write {
     }
 
     fn patch(mut self, registry: &mut Registry) -> Outcome {
-        let (body, call) = (self.body.take(), &self.call);
-        let old = registry.get(call.kind, &call.key());
+        let (body, request) = (self.body.take(), &self.request);
+        let old = registry.get(request.kind, &request.key());
         let live = || {
             old.clone()
-                .ok_or_else(|| Refusal::not_found(call.kind, &call.name))
+                .ok_or_else(|| StatusError::not_found(request.kind, &request.name))
         };
-        let patched = match call.content_type.as_str() {
+        let patched = match request.content_type.as_str() {
             "application/json-patch+json" => patch::operations(live()?, body)?,
-            _ if !body.is_object() => return Err(Refusal::bad_request("the patch must be a map")),
+            _ if !body.is_object() => {
+                return Err(StatusError::bad_request("the patch must be a map"));
+            }
             "application/merge-patch+json" => patch::merge(live()?, &body),
-            "application/strategic-merge-patch+json" => patch::strategic(call.kind, live()?, body)?,
-            APPLY if call.text("fieldManager").is_empty() => {
-                return Err(Refusal::unprocessable(
+            "application/strategic-merge-patch+json" => {
+                patch::strategic(request.kind, live()?, body)?
+            }
+            APPLY if request.text("fieldManager").is_empty() => {
+                return Err(StatusError::unprocessable(
                     "fieldManager: Required value: is required for apply patch",
                 ));
             }
             APPLY => patch::apply(
-                call.kind,
+                request.kind,
                 old.clone().unwrap_or_default(),
                 body,
-                call.text("fieldManager"),
-                call.part,
-                call.flag("force"),
+                request.text("fieldManager"),
+                request.subresource,
+                request.flag("force"),
             )?,
             other => {
-                return Err(Refusal::unsupported_media(format_args!(
+                return Err(StatusError::unsupported_media(format_args!(
                     "{other:?} is not a kind of patch"
                 )));
             }
         };
-        let object = self.admit(registry, patched, Refusal::unprocessable)?;
+        let object = self.admit(registry, patched, StatusError::unprocessable)?;
         self.store(registry, object, old, true)
     }
 
-    fn deletion(&self) -> Result<Deletion, Refusal> {
+    fn delete_options(&self) -> Result<DeleteOptions, StatusError> {
         let precondition = |field: &str| {
             self.body["preconditions"][field]
                 .as_str()
                 .map(str::to_owned)
         };
         let in_query = self
-            .call
+            .request
             .number("gracePeriodSeconds")?
             .and_then(|seconds| seconds.try_into().ok());
         let propagation = self.body["propagationPolicy"].as_str();
-        let orphans = match propagation.unwrap_or(self.call.text("propagationPolicy")) {
-            "" => self.body["orphanDependents"] == true || self.call.flag("orphanDependents"),
+        let orphans = match propagation.unwrap_or(self.request.text("propagationPolicy")) {
+            "" => self.body["orphanDependents"] == true || self.request.flag("orphanDependents"),
             "Orphan" => true,
             "Background" | "Foreground" => false,
             other => {
-                return Err(Refusal::unprocessable(format_args!(
+                return Err(StatusError::unprocessable(format_args!(
                     "propagationPolicy: Unsupported value: {other:?}: supported values: \
                      \"Foreground\", \"Background\", \"Orphan\""
                 )));
             }
         };
-        Ok(Deletion {
+        Ok(DeleteOptions {
             orphans,
             grace_seconds: self.body["gracePeriodSeconds"].as_i64().or(in_query),
             uid: precondition("uid"),
@@ -344,13 +367,14 @@ impl Write {
     }
 
     fn delete(self, registry: &mut Registry) -> Outcome {
-        let kind = self.call.kind;
-        let (object, gone) = registry.delete(kind, &self.call.key(), &self.deletion()?)?;
-        if !gone || matches!(kind, Kind::Service | Kind::Pod) {
+        let kind = self.request.kind;
+        let Deleted { object, is_gone } =
+            registry.delete(kind, &self.request.key(), &self.delete_options()?)?;
+        if !is_gone || matches!(kind, Kind::Service | Kind::Pod) {
             return Ok((StatusCode::OK, object));
         }
         let details = json!({
-            "name": self.call.name,
+            "name": self.request.name,
             "group": kind.resource().group(),
             "kind": kind.resource().plural,
             "uid": object["metadata"]["uid"],
@@ -368,8 +392,11 @@ impl Write {
     }
 
     fn delete_all(self, registry: &mut Registry) -> Outcome {
-        let (kind, selection, deletion) =
-            (self.call.kind, self.call.selection()?, self.deletion()?);
+        let (kind, selection, options) = (
+            self.request.kind,
+            self.request.selection()?,
+            self.delete_options()?,
+        );
         let chosen: Vec<_> = registry
             .store
             .objects(kind)
@@ -379,8 +406,8 @@ impl Write {
             .collect();
         let items = chosen
             .iter()
-            .map(|object| Ok(registry.delete(kind, &object.key, &deletion)?.0))
-            .collect::<Result<Vec<_>, Refusal>>()?;
+            .map(|object| Ok(registry.delete(kind, &object.key, &options)?.object))
+            .collect::<Result<Vec<_>, StatusError>>()?;
         let resource = kind.resource();
         Ok((
             StatusCode::OK,

@@ -7,9 +7,9 @@ use http::StatusCode;
 use serde_json::{Map, Value, json};
 
 use crate::kind::Kind;
-use crate::registry::{Part, timestamp};
+use crate::registry::{Subresource, timestamp};
 use crate::schema::{Merge, Shape, Zeroed};
-use crate::status::{Cause, Refusal};
+use crate::status::{Cause, StatusError};
 
 /// Steps in the notation of `fieldsV1`: `f:name`, `k:{"port":80}` or `v:"value"`.
 type Path = Vec<String>;
@@ -30,60 +30,38 @@ pub fn apply(
     mut live: Value,
     applied: Value,
     manager: &str,
-    part: Part,
+    subresource: Subresource,
     force: bool,
-) -> Result<Value, Refusal> {
-    let applier = (manager.to_owned(), part == Part::Status);
+) -> Result<Value, StatusError> {
+    let applier = Applier {
+        manager: manager.to_owned(),
+        of_status: subresource == Subresource::Status,
+    };
     let shape = Shape::Object(kind.schema());
     let (wanted, current) = (leaves(shape, &applied), leaves(shape, &live));
-    let entries = live["metadata"]["managedFields"]
-        .items()
-        .iter()
-        .filter(|entry| entry["operation"] == "Apply");
-    let mut owners: BTreeMap<_, _> = entries
-        .clone()
-        .map(|entry| (applier_of(entry), paths(&entry["fieldsV1"])))
+    let mut owners: BTreeMap<_, _> = apply_entries(&live)
+        .map(|entry| (Applier::of(entry), paths(&entry["fieldsV1"])))
         .collect();
     let before = owners.remove(&applier).unwrap_or_default();
 
-    let is_taken = |path: &Path| matches!((wanted.get(path), current.get(path)), (Some(wanted), Some(current)) if wanted != current);
+    let changes = |path: &mut Path| match (wanted.get(path), current.get(path)) {
+        (Some(wanted), Some(current)) => wanted != current,
+        _ => false,
+    };
     let mut conflicts = Vec::new();
-    for ((other, _), owned) in &mut owners {
-        conflicts.extend(
-            owned
-                .extract_if(.., |path| is_taken(path))
-                .map(|path| conflict(other, &path)),
-        );
+    for (other, owned) in &mut owners {
+        for path in owned.extract_if(.., changes) {
+            conflicts.push(conflict(&other.manager, &path));
+        }
     }
     if !conflicts.is_empty() && !force {
-        let list: Vec<_> = conflicts
-            .iter()
-            .map(|cause| format!("{}: {}", cause.message, cause.field))
-            .collect();
-        let message = format!(
-            "Apply failed with {} conflict(s): {}",
-            list.len(),
-            list.join(", ")
-        );
-        return Err(Refusal::new(StatusCode::CONFLICT, "Conflict", message).because(conflicts));
+        return Err(conflict_error(conflicts));
     }
     owners.insert(applier, wanted.into_keys().collect());
-    let managed: Vec<_> = (owners.iter().filter(|(_, owned)| !owned.is_empty()))
-        .map(|(applier @ (manager, of_status), owned)| {
-            let fields = tree(owned);
-            let unchanged = entries
-                .clone()
-                .find(|entry| applier_of(entry) == *applier && entry["fieldsV1"] == fields);
-            json!({
-                "manager": manager,
-                "operation": "Apply",
-                "apiVersion": kind.resource().api_version,
-                "time": unchanged.map_or_else(|| timestamp(0), |entry| entry["time"].clone()),
-                "fieldsType": "FieldsV1",
-                "fieldsV1": fields,
-                "subresource": of_status.then_some("status"),
-            })
-        })
+    let managed: Vec<_> = owners
+        .iter()
+        .filter(|(_, owned)| !owned.is_empty())
+        .map(|(applier, owned)| applier.entry(kind, owned, &live))
         .collect();
     prune(
         shape,
@@ -101,12 +79,54 @@ pub fn apply(
     Ok(merged)
 }
 
-/// A manager is another applier when it writes to the status.
-fn applier_of(entry: &Value) -> (String, bool) {
-    (
-        entry["manager"].text().to_owned(),
-        entry["subresource"] == "status",
-    )
+/// A manager that writes to the status counts as a second applier.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct Applier {
+    manager: String,
+    of_status: bool,
+}
+
+impl Applier {
+    fn of(entry: &Value) -> Self {
+        Applier {
+            manager: entry["manager"].text().to_owned(),
+            of_status: entry["subresource"] == "status",
+        }
+    }
+
+    /// Its item of `managedFields`, which keeps its time while it owns the same fields.
+    fn entry(&self, kind: Kind, owned: &[Path], live: &Value) -> Value {
+        let fields = tree(owned);
+        let unchanged = apply_entries(live)
+            .find(|entry| Applier::of(entry) == *self && entry["fieldsV1"] == fields);
+        json!({
+            "manager": self.manager,
+            "operation": "Apply",
+            "apiVersion": kind.resource().api_version,
+            "time": unchanged.map_or_else(|| timestamp(0), |entry| entry["time"].clone()),
+            "fieldsType": "FieldsV1",
+            "fieldsV1": fields,
+            "subresource": self.of_status.then_some("status"),
+        })
+    }
+}
+
+fn apply_entries(object: &Value) -> impl Iterator<Item = &Value> {
+    let entries = object["metadata"]["managedFields"].items().iter();
+    entries.filter(|entry| entry["operation"] == "Apply")
+}
+
+fn conflict_error(conflicts: Vec<Cause>) -> StatusError {
+    let list: Vec<_> = conflicts
+        .iter()
+        .map(|cause| format!("{}: {}", cause.message, cause.field))
+        .collect();
+    let message = format!(
+        "Apply failed with {} conflict(s): {}",
+        list.len(),
+        list.join(", ")
+    );
+    StatusError::new(StatusCode::CONFLICT, "Conflict", message).because(conflicts)
 }
 
 fn conflict(manager: &str, path: &Path) -> Cause {
@@ -169,7 +189,9 @@ fn leaves(shape: Shape, object: &Value) -> BTreeMap<Path, Value> {
                     .into_iter()
                     .map(|(step, shape, part)| ([&path[..], &[step]].concat(), shape, part)),
             ),
-            None => drop(found.insert(path, value.clone())),
+            None => {
+                found.insert(path, value.clone());
+            }
         }
     }
     found
@@ -270,13 +292,13 @@ fn merge(shape: Shape, live: Value, applied: Value) -> Value {
 mod tests {
     use super::*;
 
-    fn by(manager: &str, live: Value, spec: Value, force: bool) -> Result<Value, Refusal> {
+    fn by(manager: &str, live: Value, spec: Value, force: bool) -> Result<Value, StatusError> {
         apply(
             Kind::Service,
             live,
             json!({"metadata": {"name": "a"}, "spec": spec}),
             manager,
-            Part::Main,
+            Subresource::None,
             force,
         )
     }

@@ -9,7 +9,7 @@ use serde_json::Value;
 use crate::format::Extent;
 use crate::kind::Kind;
 use crate::schema::Shape;
-use crate::status::Refusal;
+use crate::status::StatusError;
 
 const MAX_OPERATIONS: usize = 10_000;
 
@@ -18,15 +18,16 @@ pub fn merge(mut object: Value, patch: &Value) -> Value {
     object
 }
 
-pub fn strategic(kind: Kind, object: Value, patch: Value) -> Result<Value, Refusal> {
-    strategic::merge(Shape::Object(kind.schema()), object, patch).map_err(Refusal::bad_request)
+pub fn strategic(kind: Kind, object: Value, patch: Value) -> Result<Value, StatusError> {
+    strategic::merge(Shape::Object(kind.schema()), object, patch).map_err(StatusError::bad_request)
 }
 
-pub fn operations(mut object: Value, patch: Value) -> Result<Value, Refusal> {
+pub fn operations(mut object: Value, patch: Value) -> Result<Value, StatusError> {
     use json_patch::PatchOperation as Operation;
-    let operations: Vec<Operation> = serde_json::from_value(patch).map_err(Refusal::bad_request)?;
+    let operations: Vec<Operation> =
+        serde_json::from_value(patch).map_err(StatusError::bad_request)?;
     if operations.len() > MAX_OPERATIONS {
-        return Err(Refusal::too_large(format_args!(
+        return Err(StatusError::too_large(format_args!(
             "a JSON patch may have {MAX_OPERATIONS} operations"
         )));
     }
@@ -46,8 +47,8 @@ pub fn operations(mut object: Value, patch: Value) -> Result<Value, Refusal> {
             values: grown.values + added.values,
             bytes: grown.bytes + added.bytes,
         };
-        grown.check().map_err(Refusal::too_large)?;
-        json_patch::patch_unsafe(&mut object, &[operation]).map_err(Refusal::unprocessable)?;
+        grown.check().map_err(StatusError::too_large)?;
+        json_patch::patch_unsafe(&mut object, &[operation]).map_err(StatusError::unprocessable)?;
     }
     Ok(object)
 }
@@ -61,7 +62,7 @@ mod tests {
     #[test]
     fn copies_cannot_blow_an_object_up() {
         let doubling = vec![json!({"op": "copy", "from": "/a", "path": "/a/-"}); 40];
-        let refusal = operations(json!({"a": ["x"]}), doubling.into()).unwrap_err();
-        assert_eq!(refusal.code, 413);
+        let error = operations(json!({"a": ["x"]}), doubling.into()).unwrap_err();
+        assert_eq!(error.code, 413);
     }
 }

@@ -125,9 +125,11 @@ fn merge_list(
         }
         let position = earlier.get(&id).copied();
         while position.is_some_and(|position| passed < position) {
-            merged.extend(
-                slots[passed].take_if(|other| !patched.contains_key(&identity(key, other))),
-            );
+            let unpatched =
+                slots[passed].take_if(|other| !patched.contains_key(&identity(key, other)));
+            if let Some(other) = unpatched {
+                merged.push(other);
+            }
             passed += 1;
         }
         placed.insert(id, merged.len());

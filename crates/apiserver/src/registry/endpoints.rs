@@ -7,48 +7,48 @@ use serde_json::Value;
 use super::syntax;
 use crate::allocation::family;
 use crate::schema::Zeroed;
-use crate::status::Faults;
+use crate::status::FieldErrors;
 
 const MAX_SLICE_ENDPOINTS: usize = 1000;
 const MAX_ENDPOINT_ADDRESSES: usize = 100;
 
-pub fn prepare_endpoints(endpoints: &mut Value, faults: &mut Faults) {
+pub fn prepare_endpoints(endpoints: &mut Value, errors: &mut FieldErrors) {
     for (index, subset) in endpoints.items_mut("subsets").iter_mut().enumerate() {
         let path = format!("subsets[{index}]");
         if subset["addresses"].is_null() && subset["notReadyAddresses"].is_null() {
-            faults.required(&path, "must specify `addresses` or `notReadyAddresses`");
+            errors.required(&path, "must specify `addresses` or `notReadyAddresses`");
         }
         for list in ["addresses", "notReadyAddresses"] {
             for (index, address) in subset[list].items().iter().enumerate() {
                 let path = format!("{path}.{list}[{index}]");
-                faults.endpoint_address(format_args!("{path}.ip"), address["ip"].text());
-                validate_names(&path, address, faults);
+                errors.endpoint_address(format_args!("{path}.ip"), address["ip"].text());
+                validate_names(&path, address, errors);
             }
         }
         let several = subset["ports"].items().len() > 1;
         for (index, port) in subset.items_mut("ports").iter_mut().enumerate() {
             let path = format!("{path}.ports[{index}]");
             if several && port["name"].is_null() {
-                faults.required(format_args!("{path}.name"), "");
+                errors.required(format_args!("{path}.name"), "");
             }
-            prepare_port(&path, port, faults);
-            faults.port_number(format_args!("{path}.port"), port["port"].int());
+            prepare_port(&path, port, errors);
+            errors.port_number(format_args!("{path}.port"), port["port"].int());
         }
     }
 }
 
-pub fn prepare_slice(slice: &mut Value, old: Option<&Value>, faults: &mut Faults) {
+pub fn prepare_slice(slice: &mut Value, old: Option<&Value>, errors: &mut FieldErrors) {
     let address_type = slice["addressType"].text().to_owned();
     match address_type.as_str() {
-        "" => faults.required("addressType", ""),
-        stated => faults.one_of("addressType", stated, &["FQDN", "IPv4", "IPv6"]),
+        "" => errors.required("addressType", ""),
+        stated => errors.one_of("addressType", stated, &["FQDN", "IPv4", "IPv6"]),
     }
     if let Some(old) = old {
-        faults.immutable("addressType", &slice["addressType"], &old["addressType"]);
+        errors.immutable("addressType", &slice["addressType"], &old["addressType"]);
     }
     match slice["endpoints"].items() {
         endpoints if endpoints.len() > MAX_SLICE_ENDPOINTS => {
-            faults.too_many("endpoints", endpoints.len(), MAX_SLICE_ENDPOINTS)
+            errors.too_many("endpoints", endpoints.len(), MAX_SLICE_ENDPOINTS)
         }
         endpoints => {
             for (index, endpoint) in endpoints.iter().enumerate() {
@@ -56,7 +56,7 @@ pub fn prepare_slice(slice: &mut Value, old: Option<&Value>, faults: &mut Faults
                     &format!("endpoints[{index}]"),
                     endpoint,
                     &address_type,
-                    faults,
+                    errors,
                 );
             }
         }
@@ -65,21 +65,21 @@ pub fn prepare_slice(slice: &mut Value, old: Option<&Value>, faults: &mut Faults
     for (index, port) in slice.items_mut("ports").iter_mut().enumerate() {
         let path = format!("ports[{index}]");
         port.default_to("name", "");
-        prepare_port(&path, port, faults);
+        prepare_port(&path, port, errors);
         if !names.insert(port["name"].text().to_owned()) {
-            faults.duplicate(format_args!("{path}.name"), &port["name"]);
+            errors.duplicate(format_args!("{path}.name"), &port["name"]);
         }
     }
 }
 
-fn validate_endpoint(path: &str, endpoint: &Value, address_type: &str, faults: &mut Faults) {
+fn validate_endpoint(path: &str, endpoint: &Value, address_type: &str, errors: &mut FieldErrors) {
     let addresses = endpoint["addresses"].items();
     match addresses.len() {
-        0 => faults.required(
+        0 => errors.required(
             format_args!("{path}.addresses"),
             "must contain at least 1 address",
         ),
-        count if count > MAX_ENDPOINT_ADDRESSES => faults.too_many(
+        count if count > MAX_ENDPOINT_ADDRESSES => errors.too_many(
             format_args!("{path}.addresses"),
             count,
             MAX_ENDPOINT_ADDRESSES,
@@ -89,13 +89,13 @@ fn validate_endpoint(path: &str, endpoint: &Value, address_type: &str, faults: &
     for (index, text) in addresses.iter().map(Zeroed::text).enumerate() {
         let field = format!("{path}.addresses[{index}]");
         match address_type {
-            "FQDN" => faults.check(field, text.trim_end_matches('.'), syntax::dns_subdomain),
+            "FQDN" => errors.check(field, text.trim_end_matches('.'), syntax::dns_subdomain),
             "IPv4" | "IPv6"
-                if faults
+                if errors
                     .endpoint_address(&field, text)
                     .is_some_and(|address| family(address) != address_type) =>
             {
-                faults.invalid(
+                errors.invalid(
                     format_args!("{path}.addresses"),
                     text,
                     format_args!("must be an {address_type} address"),
@@ -104,34 +104,34 @@ fn validate_endpoint(path: &str, endpoint: &Value, address_type: &str, faults: &
             _ => {}
         }
     }
-    validate_names(path, endpoint, faults);
+    validate_names(path, endpoint, errors);
 }
 
-fn validate_names(path: &str, endpoint: &Value, faults: &mut Faults) {
+fn validate_names(path: &str, endpoint: &Value, errors: &mut FieldErrors) {
     if let Some(name) = endpoint["hostname"].as_str() {
-        faults.check(format_args!("{path}.hostname"), name, syntax::dns_label);
+        errors.check(format_args!("{path}.hostname"), name, syntax::dns_label);
     }
     if let Some(name) = endpoint["nodeName"].as_str() {
-        faults.check(format_args!("{path}.nodeName"), name, syntax::dns_subdomain);
+        errors.check(format_args!("{path}.nodeName"), name, syntax::dns_subdomain);
     }
 }
 
-fn prepare_port(path: &str, port: &mut Value, faults: &mut Faults) {
+fn prepare_port(path: &str, port: &mut Value, errors: &mut FieldErrors) {
     port.default_to("protocol", "TCP");
     if !port["name"].text().is_empty() {
-        faults.check(
+        errors.check(
             format_args!("{path}.name"),
             port["name"].text(),
             syntax::dns_label,
         );
     }
-    faults.one_of(
+    errors.one_of(
         format_args!("{path}.protocol"),
         port["protocol"].text(),
         syntax::PROTOCOLS,
     );
     if let Some(name) = port["appProtocol"].as_str() {
-        faults.check(
+        errors.check(
             format_args!("{path}.appProtocol"),
             name,
             syntax::qualified_name,

@@ -5,13 +5,49 @@ use serde_json::Value;
 use super::syntax;
 use crate::kind::Kind;
 use crate::schema::Zeroed;
-use crate::status::Faults;
+use crate::status::FieldErrors;
 
 const MAX_ANNOTATION_BYTES: usize = 256 << 10;
 /// No vowels, so that a generated name spells no word.
 const NAME_LETTERS: &[u8] = b"bcdfghjklmnpqrstvwxz2456789";
 
-pub fn new_uid() -> String {
+pub fn timestamp(seconds_from_now: i64) -> Value {
+    let second = jiff::Timestamp::now()
+        .as_second()
+        .saturating_add(seconds_from_now);
+    jiff::Timestamp::from_second(second)
+        .unwrap_or(jiff::Timestamp::MAX)
+        .to_string()
+        .into()
+}
+
+/// Gives a new object the fields that only the server sets.
+pub fn fill_system_fields(kind: Kind, object: &mut Value) {
+    object["apiVersion"] = kind.resource().api_version.into();
+    object["kind"] = kind.resource().kind.into();
+    let metadata = &mut object["metadata"];
+    for field in [
+        "deletionTimestamp",
+        "deletionGracePeriodSeconds",
+        "selfLink",
+    ] {
+        metadata.unset(field);
+    }
+    metadata["uid"] = new_uid().into();
+    metadata["creationTimestamp"] = timestamp(0);
+    if counts_generations(kind) {
+        metadata["generation"] = 1.into();
+    }
+}
+
+pub fn counts_generations(kind: Kind) -> bool {
+    matches!(
+        kind,
+        Kind::EndpointSlice | Kind::NetworkPolicy | Kind::Custom(_)
+    )
+}
+
+fn new_uid() -> String {
     let hex = format!("{:032x}", fastrand::u128(..));
     format!(
         "{}-{}-4{}-a{}-{}",
@@ -68,15 +104,26 @@ pub fn carry_over(object: &mut Value, old: &Value) {
     }
 }
 
-pub fn validate_labels(field: &str, labels: &Value, faults: &mut Faults) {
+pub fn validate_labels(field: &str, labels: &Value, errors: &mut FieldErrors) {
     for (key, value) in labels.pairs() {
-        faults.check(field, key, syntax::qualified_name);
-        faults.check(field, value, syntax::label_value);
+        errors.check(field, key, syntax::qualified_name);
+        errors.check(field, value, syntax::label_value);
     }
 }
 
-pub fn validate(kind: Kind, object: &Value, old: Option<&Value>, faults: &mut Faults) {
+pub fn validate(kind: Kind, object: &Value, old: Option<&Value>, errors: &mut FieldErrors) {
     let metadata = &object["metadata"];
+    validate_name(kind, metadata, errors);
+    validate_labels("metadata.labels", &metadata["labels"], errors);
+    validate_annotations(metadata, errors);
+    validate_owners(metadata, errors);
+    validate_finalizers(kind, metadata, errors);
+    if let Some(old) = old {
+        validate_change(metadata, &old["metadata"], errors);
+    }
+}
+
+fn validate_name(kind: Kind, metadata: &Value, errors: &mut FieldErrors) {
     let rule = match kind {
         Kind::Namespace => syntax::dns_label,
         Kind::Service => syntax::service_name,
@@ -88,17 +135,19 @@ pub fn validate(kind: Kind, object: &Value, old: Option<&Value>, faults: &mut Fa
             .strip_suffix('-')
             .map_or(prefix.to_owned(), |stem| format!("{stem}a"));
         for complaint in rule(&as_name) {
-            faults.invalid("metadata.generateName", prefix, complaint);
+            errors.invalid("metadata.generateName", prefix, complaint);
         }
     }
     match metadata["name"].as_str() {
-        None => faults.required("metadata.name", "name or generateName is required"),
-        Some(name) => faults.check("metadata.name", name, rule),
+        None => errors.required("metadata.name", "name or generateName is required"),
+        Some(name) => errors.check("metadata.name", name, rule),
     }
-    validate_labels("metadata.labels", &metadata["labels"], faults);
+}
+
+fn validate_annotations(metadata: &Value, errors: &mut FieldErrors) {
     let mut annotation_bytes = 0;
     for (key, value) in metadata["annotations"].pairs() {
-        faults.check(
+        errors.check(
             "metadata.annotations",
             &key.to_lowercase(),
             syntax::qualified_name,
@@ -106,49 +155,52 @@ pub fn validate(kind: Kind, object: &Value, old: Option<&Value>, faults: &mut Fa
         annotation_bytes += key.len() + value.len();
     }
     if annotation_bytes > MAX_ANNOTATION_BYTES {
-        faults.too_long("metadata.annotations", MAX_ANNOTATION_BYTES);
+        errors.too_long("metadata.annotations", MAX_ANNOTATION_BYTES);
     }
+}
+
+fn validate_owners(metadata: &Value, errors: &mut FieldErrors) {
     for owner in metadata["ownerReferences"].items() {
         for field in ["apiVersion", "kind", "name", "uid"]
             .into_iter()
             .filter(|field| owner[field] == "")
         {
-            faults.invalid(
+            errors.invalid(
                 format_args!("metadata.ownerReferences.{field}"),
                 "",
                 "must not be empty",
             );
         }
     }
+}
+
+fn validate_finalizers(kind: Kind, metadata: &Value, errors: &mut FieldErrors) {
     for (index, finalizer) in metadata["finalizers"]
         .items()
         .iter()
         .map(Zeroed::text)
         .enumerate()
     {
-        faults.check("metadata.finalizers", finalizer, syntax::qualified_name);
+        errors.check("metadata.finalizers", finalizer, syntax::qualified_name);
         let standard = finalizer.contains('/')
             || matches!(finalizer, "kubernetes" | "orphan" | "foregroundDeletion");
-        if !standard && !kind.resource().api_version.starts_with("marline") {
-            faults.invalid(
+        if !standard && !kind.is_custom() {
+            errors.invalid(
                 format_args!("metadata.finalizers[{index}]"),
                 finalizer,
                 "name is neither a standard finalizer name nor is it fully qualified",
             );
         }
     }
-    if let Some(old) = old {
-        validate_change(metadata, &old["metadata"], faults);
-    }
 }
 
-fn validate_change(metadata: &Value, old: &Value, faults: &mut Faults) {
+fn validate_change(metadata: &Value, old: &Value, errors: &mut FieldErrors) {
     for field in ["deletionTimestamp", "deletionGracePeriodSeconds"] {
-        faults.immutable(&format!("metadata.{field}"), &metadata[field], &old[field]);
+        errors.immutable(&format!("metadata.{field}"), &metadata[field], &old[field]);
     }
     let is_new = |finalizer| !old["finalizers"].items().contains(finalizer);
     if !old["deletionTimestamp"].is_null() && metadata["finalizers"].items().iter().any(is_new) {
-        faults.forbidden(
+        errors.forbidden(
             "metadata.finalizers",
             "no new finalizers can be added if the object is being deleted",
         );

@@ -6,15 +6,19 @@ use std::net::IpAddr;
 use ipnet::IpNet;
 
 use crate::allocation::parse_lenient;
-use crate::status::Faults;
+use crate::status::FieldErrors;
 
 pub const PROTOCOLS: &[&str] = &["SCTP", "TCP", "UDP"];
 
 fn complaints(text: &str, limit: usize, well_formed: bool, form: &str) -> Vec<String> {
-    let long = (text.len() > limit).then(|| format!("must be no more than {limit} characters"));
-    long.into_iter()
-        .chain((!well_formed).then(|| form.to_owned()))
-        .collect()
+    let mut complaints = Vec::new();
+    if text.len() > limit {
+        complaints.push(format!("must be no more than {limit} characters"));
+    }
+    if !well_formed {
+        complaints.push(form.to_owned());
+    }
+    complaints
 }
 
 fn is_word(text: &str, edge: impl Fn(char) -> bool, inner: &str) -> bool {
@@ -112,7 +116,7 @@ pub fn parse_cidr(text: &str) -> Option<IpNet> {
     IpNet::new(parse_lenient(address)?, length.parse().ok()?).ok()
 }
 
-impl Faults {
+impl FieldErrors {
     pub fn port_number(&mut self, field: impl Display, port: i64) {
         if !(1..=65535).contains(&port) {
             self.invalid(field, port, "must be between 1 and 65535, inclusive");
@@ -192,10 +196,12 @@ mod tests {
             ),
         ];
         for (rule, good, bad) in cases {
-            good.iter()
-                .for_each(|name| assert_eq!(rule(name), [""; 0], "{name}"));
-            bad.iter()
-                .for_each(|name| assert!(!rule(name).is_empty(), "{name}"));
+            for name in good {
+                assert_eq!(rule(name), [""; 0], "{name}");
+            }
+            for name in bad {
+                assert!(!rule(name).is_empty(), "{name}");
+            }
         }
     }
 }

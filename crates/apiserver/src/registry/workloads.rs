@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use super::syntax;
 use crate::schema::Zeroed;
-use crate::status::Faults;
+use crate::status::FieldErrors;
 
 pub fn prepare_namespace(namespace: &mut Value, old: Option<&Value>) {
     if let Some(name) = namespace["metadata"]["name"].as_str().map(Value::from) {
@@ -30,47 +30,47 @@ fn pair_up(parent: &mut Value, single: &str, list: &str, member: Option<&str>) {
     }
 }
 
-pub fn prepare_node(node: &mut Value, old: Option<&Value>, faults: &mut Faults) {
+pub fn prepare_node(node: &mut Value, old: Option<&Value>, errors: &mut FieldErrors) {
     let spec = &mut node["spec"];
     pair_up(spec, "podCIDR", "podCIDRs", None);
     for (index, text) in spec["podCIDRs"].items().iter().enumerate() {
-        faults.cidr(format_args!("spec.podCIDRs[{index}]"), text.text());
+        errors.cidr(format_args!("spec.podCIDRs[{index}]"), text.text());
     }
     if old
         .map(|old| &old["spec"]["podCIDRs"])
         .is_some_and(|before| !before.is_null() && *before != spec["podCIDRs"])
     {
-        faults.forbidden(
+        errors.forbidden(
             "spec.podCIDRs",
             "node updates may not change podCIDR except from \"\" to valid",
         );
     }
 }
 
-pub fn prepare_pod(pod: &mut Value, old: Option<&Value>, faults: &mut Faults) {
+pub fn prepare_pod(pod: &mut Value, old: Option<&Value>, errors: &mut FieldErrors) {
     let spec = &mut pod["spec"];
     if spec["containers"].items().is_empty() {
-        faults.required("spec.containers", "");
+        errors.required("spec.containers", "");
     }
     for field in ["hostname", "subdomain"] {
         if let Some(name) = spec[field].as_str() {
-            faults.check(format_args!("spec.{field}"), name, syntax::dns_label);
+            errors.check(format_args!("spec.{field}"), name, syntax::dns_label);
         }
     }
     for (index, container) in spec.items_mut("containers").iter_mut().enumerate() {
         let path = format!("spec.containers[{index}]");
         match container["name"].text() {
-            "" => faults.required(format_args!("{path}.name"), ""),
-            name => faults.check(format_args!("{path}.name"), name, syntax::dns_label),
+            "" => errors.required(format_args!("{path}.name"), ""),
+            name => errors.check(format_args!("{path}.name"), name, syntax::dns_label),
         }
         for (index, port) in container.items_mut("ports").iter_mut().enumerate() {
             let field = |name: &str| format!("{path}.ports[{index}].{name}");
             port.default_to("protocol", "TCP");
             if let Some(name) = port["name"].as_str() {
-                faults.check(field("name"), name, syntax::port_name);
+                errors.check(field("name"), name, syntax::port_name);
             }
-            faults.port_number(field("containerPort"), port["containerPort"].int());
-            faults.one_of(
+            errors.port_number(field("containerPort"), port["containerPort"].int());
+            errors.one_of(
                 field("protocol"),
                 port["protocol"].text(),
                 syntax::PROTOCOLS,
@@ -78,13 +78,13 @@ pub fn prepare_pod(pod: &mut Value, old: Option<&Value>, faults: &mut Faults) {
         }
     }
     if old.is_some_and(|old| old["spec"]["nodeName"] != spec["nodeName"]) {
-        faults.forbidden("spec", "pod updates may not change the node");
+        errors.forbidden("spec", "pod updates may not change the node");
     }
     let status = &mut pod["status"];
     status.default_to("phase", "Pending");
     pair_up(status, "podIP", "podIPs", Some("ip"));
     pair_up(status, "hostIP", "hostIPs", Some("ip"));
     for (index, entry) in status["podIPs"].items().iter().enumerate() {
-        faults.address(format_args!("status.podIPs[{index}]"), entry["ip"].text());
+        errors.address(format_args!("status.podIPs[{index}]"), entry["ip"].text());
     }
 }

@@ -50,8 +50,8 @@ fn visit(
     let fits = match (shape, &mut *value) {
         (Shape::Json, _)
         | (Shape::Bool, Value::Bool(_))
-        | (Shape::Text | Shape::IntOrText, Value::String(_)) => true,
-        (Shape::Int32 | Shape::IntOrText, Value::Number(number)) => number
+        | (Shape::Text | Shape::IntOrString, Value::String(_)) => true,
+        (Shape::Int32 | Shape::IntOrString, Value::Number(number)) => number
             .as_i64()
             .is_some_and(|number| i32::try_from(number).is_ok()),
         (Shape::Int64, Value::Number(number)) => number.is_i64(),
@@ -120,7 +120,7 @@ fn visit_object(
 fn zero(shape: Shape) -> Value {
     match shape {
         Shape::Text => "".into(),
-        Shape::Int32 | Shape::Int64 | Shape::IntOrText => 0.into(),
+        Shape::Int32 | Shape::Int64 | Shape::IntOrString => 0.into(),
         Shape::Bool => false.into(),
         Shape::Time | Shape::MicroTime | Shape::Json => Value::Null,
         Shape::TextMap | Shape::AtomicTextMap | Shape::Object(_) => Map::new().into(),
@@ -134,7 +134,7 @@ fn describe(shape: Shape) -> &'static str {
         Shape::Int32 => "a 32-bit whole number",
         Shape::Int64 => "a whole number",
         Shape::Bool => "true or false",
-        Shape::IntOrText => "a whole number or a name",
+        Shape::IntOrString => "a whole number or a name",
         Shape::Time | Shape::MicroTime => "a time such as 2006-01-02T15:04:05Z",
         Shape::TextMap | Shape::AtomicTextMap | Shape::Object(_) | Shape::Json => "a map",
         Shape::List(..) => "a list",

@@ -13,7 +13,7 @@ use redb::{Database, ReadableDatabase, ReadableTable, StorageBackend, TableDefin
 use serde_json::Value;
 
 use super::{Change, Object, State};
-use crate::kind::Kind;
+use crate::kind::Kinds;
 use crate::schema::Zeroed;
 
 const FORMAT: u64 = 1;
@@ -24,9 +24,17 @@ const CACHE_BYTES: usize = 1 << 20;
 
 #[derive(Debug, thiserror::Error)]
 pub enum StoreError {
-    #[error("the store {} is damaged ({cause}); restore it from a backup, or move it away to start empty", path.display())]
+    #[error(
+        "the store {} is damaged ({cause}); restore it from a backup, or move it away to start \
+         empty",
+        path.display()
+    )]
     Damaged { path: PathBuf, cause: String },
-    #[error("the store {} has format {found}, and this marline reads format {FORMAT}; run the newer marline that wrote it", path.display())]
+    #[error(
+        "the store {} has format {found}, and this marline reads format {FORMAT}; run the newer \
+         marline that wrote it",
+        path.display()
+    )]
     Newer { path: PathBuf, found: u64 },
     #[error("cannot use the store {}: {cause}", path.display())]
     Unusable { path: PathBuf, cause: String },
@@ -38,7 +46,7 @@ pub struct Disk {
     /// commit.
     database: Option<Database>,
     /// A commit that reported failure may still have reached the disk. The next one reverses it.
-    doubtful: Vec<Change>,
+    unconfirmed: Vec<Change>,
 }
 
 fn builder() -> redb::Builder {
@@ -48,7 +56,7 @@ fn builder() -> redb::Builder {
 }
 
 impl Disk {
-    pub fn open(path: &Path) -> Result<(Disk, State), StoreError> {
+    pub fn open(path: &Path, kinds: Kinds) -> Result<(Disk, State), StoreError> {
         let unusable = |error: redb::Error| StoreError::Unusable {
             path: path.to_owned(),
             cause: error.to_string(),
@@ -56,15 +64,15 @@ impl Disk {
         if !path.try_exists().map_err(|error| unusable(error.into()))? {
             create(path).map_err(unusable)?;
         }
-        let (database, state) = load(path).map_err(|fault| {
+        let (database, state) = load(path, kinds).map_err(|error| {
             let path = path.to_owned();
-            match fault {
-                Fault::Newer(found) => StoreError::Newer { path, found },
-                Fault::Content(cause) => StoreError::Damaged { path, cause },
-                Fault::Database(redb::Error::Io(error)) if error.raw_os_error().is_some() => {
+            match error {
+                LoadError::Newer(found) => StoreError::Newer { path, found },
+                LoadError::Content(cause) => StoreError::Damaged { path, cause },
+                LoadError::Database(redb::Error::Io(error)) if error.raw_os_error().is_some() => {
                     unusable(error.into())
                 }
-                Fault::Database(error) => StoreError::Damaged {
+                LoadError::Database(error) => StoreError::Damaged {
                     path,
                     cause: error.to_string(),
                 },
@@ -74,7 +82,7 @@ impl Disk {
             Disk {
                 path: path.to_owned(),
                 database: Some(database),
-                doubtful: Vec::new(),
+                unconfirmed: Vec::new(),
             },
             state,
         ))
@@ -94,21 +102,21 @@ impl Disk {
             Some(database) => database,
             None => builder().open(&self.path)?,
         };
-        if !self.doubtful.is_empty() {
+        if !self.unconfirmed.is_empty() {
             let reversal = self
-                .doubtful
+                .unconfirmed
                 .iter()
                 .rev()
                 .map(|change| (&change.new, &change.old));
             replace(&database, reversal, revision)?;
-            self.doubtful.clear();
+            self.unconfirmed.clear();
         }
         replace(
             &database,
             changes.iter().map(|change| (&change.old, &change.new)),
             revision,
         )
-        .inspect_err(|_| self.doubtful = changes.to_vec())?;
+        .inspect_err(|_| self.unconfirmed = changes.to_vec())?;
         self.database = Some(database);
         Ok(())
     }
@@ -150,19 +158,19 @@ fn create(path: &Path) -> Result<(), redb::Error> {
     Ok(File::open(path.with_file_name("."))?.sync_all()?)
 }
 
-enum Fault {
+enum LoadError {
     Newer(u64),
     Content(String),
     Database(redb::Error),
 }
 
-impl<E: Into<redb::Error>> From<E> for Fault {
+impl<E: Into<redb::Error>> From<E> for LoadError {
     fn from(error: E) -> Self {
-        Fault::Database(error.into())
+        LoadError::Database(error.into())
     }
 }
 
-fn load(path: &Path) -> Result<(Database, State), Fault> {
+fn load(path: &Path, kinds: Kinds) -> Result<(Database, State), LoadError> {
     let mut checking = builder();
     checking.set_check_integrity_on_open(true);
     // Opening a file for writing changes it, so a store is read first. After a crash redb has to
@@ -173,36 +181,36 @@ fn load(path: &Path) -> Result<(Database, State), Fault> {
             copy.set_len(bytes.len() as u64)?;
             copy.write(0, &bytes)?;
             drop(bytes);
-            read(&checking.create_with_backend(copy)?)?
+            read(&checking.create_with_backend(copy)?, kinds)?
         }
         unchecked => {
             drop(unchecked?);
-            read(&checking.open_read_only(path)?)?
+            read(&checking.open_read_only(path)?, kinds)?
         }
     };
     Ok((builder().open(path)?, state))
 }
 
-fn read(database: &impl ReadableDatabase) -> Result<State, Fault> {
+fn read(database: &impl ReadableDatabase, kinds: Kinds) -> Result<State, LoadError> {
     let transaction = database.begin_read()?;
     let meta = transaction.open_table(META)?;
     let number = |name: &str| match meta.get(name)? {
         Some(entry) => Ok(entry.value()),
-        None => Err(Fault::Content(format!("it states no {name}"))),
+        None => Err(LoadError::Content(format!("it states no {name}"))),
     };
     match number("format")? {
         FORMAT => {}
-        found => return Err(Fault::Newer(found)),
+        found => return Err(LoadError::Newer(found)),
     }
-    let mut state = State::default();
+    let mut state = State::new(kinds);
     state.revision = number("revision")?;
     for entry in transaction.open_table(OBJECTS)?.iter()? {
         let (revision, json) = entry?;
         let revision = revision.value();
         let unreadable =
-            || Fault::Content(format!("the object of version {revision} is unreadable"));
+            || LoadError::Content(format!("the object of version {revision} is unreadable"));
         let value: Value = serde_json::from_slice(json.value()).map_err(|_| unreadable())?;
-        let kind = Kind::named(value["kind"].text()).ok_or_else(unreadable)?;
+        let kind = kinds.named(value["kind"].text()).ok_or_else(unreadable)?;
         let object = Arc::new(Object::new(kind, revision, &value));
         state.set(kind, &object.key.clone(), Some(object));
     }
@@ -217,7 +225,11 @@ mod tests {
     fn a_newer_store_is_refused_and_left_as_it_is() {
         let folder = tempfile::tempdir().unwrap();
         let path = folder.path().join("store.redb");
-        let database = Disk::open(&path).unwrap().0.database.unwrap();
+        let database = Disk::open(&path, Kinds::shipped())
+            .unwrap()
+            .0
+            .database
+            .unwrap();
         let transaction = database.begin_write().unwrap();
         let mut meta = transaction.open_table(META).unwrap();
         meta.insert("format", FORMAT + 1).unwrap();
@@ -226,7 +238,10 @@ mod tests {
         drop(database);
 
         let before = fs::read(&path).unwrap();
-        let message = Disk::open(&path).err().unwrap().to_string();
+        let message = Disk::open(&path, Kinds::shipped())
+            .err()
+            .unwrap()
+            .to_string();
         assert!(message.contains("store.redb has format 2"), "{message}");
         assert!(fs::read(&path).unwrap() == before);
     }

@@ -43,8 +43,14 @@ pub struct PodFacts {
     pub node: String,
     pub hostname: String,
     pub subdomain: String,
-    /// Name, protocol and number.
-    pub named_ports: Vec<(String, String, i64)>,
+    pub named_ports: Vec<NamedPort>,
+}
+
+#[derive(Debug, PartialEq)]
+pub struct NamedPort {
+    pub name: String,
+    pub protocol: String,
+    pub number: i64,
 }
 
 pub fn key(namespace: &str, name: &str) -> String {
@@ -170,11 +176,11 @@ impl PodFacts {
             named_ports: (spec["containers"].items().iter().chain(sidecars))
                 .flat_map(|container| container["ports"].items())
                 .filter_map(|port| {
-                    Some((
-                        port["name"].as_str()?.to_owned(),
-                        port["protocol"].text().to_owned(),
-                        port["containerPort"].int(),
-                    ))
+                    Some(NamedPort {
+                        name: port["name"].as_str()?.to_owned(),
+                        protocol: port["protocol"].text().to_owned(),
+                        number: port["containerPort"].int(),
+                    })
                 })
                 .collect(),
         }

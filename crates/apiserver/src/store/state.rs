@@ -8,8 +8,8 @@ use std::sync::Arc;
 use marline_model::objects::well_known::SERVICE_NAME_LABEL;
 
 use super::{Facts, Labels, Object};
-use crate::allocation::{self, Taken};
-use crate::kind::Kind;
+use crate::allocation::{self, Allocated};
+use crate::kind::{Kind, Kinds};
 
 /// The objects of one kind, in the order in which Kubernetes lists them.
 #[derive(Clone, Default)]
@@ -46,12 +46,12 @@ impl Objects {
 }
 
 /// Indexes change only in `set`, so putting an old object back undoes everything about a write.
-#[derive(Default)]
 pub struct State {
+    pub kinds: Kinds,
     pub revision: u64,
-    pub addresses: Taken,
-    pub node_ports: Taken,
-    objects: [Objects; Kind::ALL.len()],
+    pub addresses: Allocated,
+    pub node_ports: Allocated,
+    objects: BTreeMap<Kind, Objects>,
     /// Pods by each label, slices by their Service, Services by the first pair of their selector,
     /// and all by their owners. The key is hashed to save memory, so whoever looks one up checks
     /// what is found.
@@ -61,8 +61,24 @@ pub struct State {
 }
 
 impl State {
+    pub fn new(kinds: Kinds) -> State {
+        State {
+            kinds,
+            revision: 0,
+            addresses: Allocated::default(),
+            node_ports: Allocated::default(),
+            objects: kinds
+                .iter()
+                .map(|kind| (kind, Objects::default()))
+                .collect(),
+            by_label: BTreeSet::new(),
+            hasher: RandomState::new(),
+            events_by_age: BTreeMap::new(),
+        }
+    }
+
     pub fn objects(&self, kind: Kind) -> &Objects {
-        &self.objects[kind as usize]
+        &self.objects[&kind]
     }
 
     pub fn get(&self, kind: Kind, key: &str) -> Option<Arc<Object>> {
@@ -79,7 +95,7 @@ impl State {
         key: &Arc<str>,
         new: Option<Arc<Object>>,
     ) -> Option<Arc<Object>> {
-        let old = self.objects[kind as usize].set(key, new.clone());
+        let old = self.objects.entry(kind).or_default().set(key, new.clone());
         if let Some(old) = &old {
             self.index(kind, old, false);
         }
@@ -91,9 +107,9 @@ impl State {
 
     fn index(&mut self, kind: Kind, object: &Object, present: bool) {
         let mark = if present {
-            Taken::insert
+            Allocated::insert
         } else {
-            Taken::remove
+            Allocated::remove
         };
         let mut pairs = Vec::new();
         match (kind, &object.facts) {
@@ -104,10 +120,10 @@ impl State {
                     node_ports,
                 },
             ) => {
-                node_ports
-                    .iter()
-                    .for_each(|port| mark(&mut self.node_ports, u128::from(*port)));
-                pairs.extend(selector.iter().next());
+                for port in node_ports {
+                    mark(&mut self.node_ports, u128::from(*port));
+                }
+                pairs.extend(selector.iter().take(1));
             }
             (Kind::IpAddress, _) => {
                 if let Ok(address) = object.name().parse() {
@@ -119,13 +135,15 @@ impl State {
                 object
                     .labels
                     .iter()
-                    .find(|(key, _)| *key == SERVICE_NAME_LABEL),
+                    .filter(|(key, _)| *key == SERVICE_NAME_LABEL),
             ),
-            (Kind::Event, _) if present => drop(
+            (Kind::Event, _) if present => {
                 self.events_by_age
-                    .insert(object.revision, object.key.clone()),
-            ),
-            (Kind::Event, _) => drop(self.events_by_age.remove(&object.revision)),
+                    .insert(object.revision, object.key.clone());
+            }
+            (Kind::Event, _) => {
+                self.events_by_age.remove(&object.revision);
+            }
             _ => {}
         }
         let of_labels = pairs
@@ -167,7 +185,7 @@ impl State {
                 .filter(|object| object.owners.iter().any(|uid| **uid == *owner))
                 .map(move |object| (kind, object.clone()))
         };
-        Kind::ALL.into_iter().flat_map(of_kind).collect()
+        self.kinds.iter().flat_map(of_kind).collect()
     }
 
     pub fn pods_selected_by(&self, namespace: &str, selector: &Labels) -> Vec<Arc<Object>> {

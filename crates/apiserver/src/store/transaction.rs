@@ -84,9 +84,8 @@ impl<'a> Transaction<'a> {
         }
     }
 
-    /// Takes back all but the first `keep` changes.
-    pub fn roll_back(&mut self, keep: usize) {
-        for change in self.changes.drain(keep..).rev() {
+    pub fn roll_back(&mut self) {
+        for change in self.changes.drain(..).rev() {
             self.state
                 .set(change.kind, &change.object().key, change.old.clone());
             self.state.revision = change.revision - 1;

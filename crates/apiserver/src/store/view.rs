@@ -8,7 +8,7 @@ use std::sync::Arc;
 use super::{Change, Object, Objects, State};
 use crate::kind::Kind;
 use crate::selector::Selection;
-use crate::status::Refusal;
+use crate::status::StatusError;
 
 /// History is bounded for each kind, so that a busy kind does not expire a quiet one's watches.
 const MAX_CHANGES: usize = 10_000;
@@ -16,9 +16,10 @@ const MAX_HISTORY_BYTES: usize = 8 << 20;
 
 pub struct View {
     pub revision: u64,
-    kinds: [Collection; Kind::ALL.len()],
+    kinds: BTreeMap<Kind, Collection>,
 }
 
+#[derive(Default)]
 struct Collection {
     objects: Objects,
     history: VecDeque<Change>,
@@ -27,7 +28,7 @@ struct Collection {
     horizon: u64,
 }
 
-fn weight(change: &Change) -> usize {
+fn size_in_history(change: &Change) -> usize {
     change
         .versions()
         .map(|object| object.json.len())
@@ -45,46 +46,50 @@ impl View {
         };
         View {
             revision: state.revision,
-            kinds: Kind::ALL.map(collection),
+            kinds: state
+                .kinds
+                .iter()
+                .map(|kind| (kind, collection(kind)))
+                .collect(),
         }
     }
 
     pub fn record(&mut self, change: Change) {
         self.revision = change.revision;
-        let collection = &mut self.kinds[change.kind as usize];
+        let collection = self.kinds.entry(change.kind).or_default();
         collection
             .objects
             .set(&change.object().key, change.new.clone());
-        collection.history_bytes += weight(&change);
+        collection.history_bytes += size_in_history(&change);
         collection.history.push_back(change);
         while (collection.history.len() > MAX_CHANGES
             || collection.history_bytes > MAX_HISTORY_BYTES)
             && let Some(oldest) = collection.history.pop_front()
         {
-            collection.history_bytes -= weight(&oldest);
+            collection.history_bytes -= size_in_history(&oldest);
             collection.horizon = oldest.revision;
         }
     }
 
     pub fn get(&self, kind: Kind, key: &str) -> Option<Arc<Object>> {
-        self.kinds[kind as usize].objects.get(key).cloned()
+        self.kinds[&kind].objects.get(key).cloned()
     }
 
     pub fn changes_after(
         &self,
         kind: Kind,
         revision: u64,
-    ) -> Result<impl Iterator<Item = &Change>, Refusal> {
+    ) -> Result<impl Iterator<Item = &Change>, StatusError> {
         let Collection {
             history, horizon, ..
-        } = &self.kinds[kind as usize];
+        } = &self.kinds[&kind];
         if revision < *horizon {
-            return Err(Refusal::expired(format!(
+            return Err(StatusError::expired(format!(
                 "too old resource version: {revision} ({horizon})"
             )));
         }
         if revision > self.revision {
-            return Err(Refusal::expired(format!(
+            return Err(StatusError::expired(format!(
                 "resource version {revision} is not from this store, which is at {}",
                 self.revision
             )));
@@ -100,12 +105,12 @@ impl View {
         selection: &Selection,
         revision: u64,
         after: &str,
-    ) -> Result<Vec<Arc<Object>>, Refusal> {
+    ) -> Result<Vec<Arc<Object>>, StatusError> {
         let mut earlier = BTreeMap::new();
         for change in self.changes_after(selection.kind, revision)? {
             earlier.entry(&*change.object().key).or_insert(&change.old);
         }
-        let current = self.kinds[selection.kind as usize]
+        let current = self.kinds[&selection.kind]
             .objects
             .scan(&selection.prefix, after);
         let mut objects: Vec<_> = current

@@ -5,20 +5,21 @@ use std::net::IpAddr;
 use ipnet::IpNet;
 use serde_json::{Value, json};
 
-use super::Spec;
+use super::Context;
+use super::spec::Spec;
 use crate::allocation::{family, free_address, number, parse_lenient, usable};
 use crate::kind::Kind;
-use crate::registry::{Registry, christen};
+use crate::registry::fill_system_fields;
 use crate::schema::Zeroed;
-use crate::status::{Faults, Refusal};
+use crate::status::{FieldErrors, StatusError};
 use crate::store::Transaction;
 
 pub fn assign(
-    registry: &Registry,
+    context: &Context,
     name: &str,
     spec: &mut Value,
     old: Option<&Value>,
-) -> Result<(), Refusal> {
+) -> Result<(), StatusError> {
     let old = old.filter(|old| !old.is("ExternalName"));
     if spec.is("ExternalName") || old.unwrap_or(spec).is_headless() {
         return Ok(());
@@ -26,7 +27,7 @@ pub fn assign(
     let held = old.map_or(0, |old| old["clusterIPs"].items().len());
     let mut addresses = spec["clusterIPs"].items().to_vec();
     for (index, wanted) in spec["ipFamilies"].items().iter().enumerate().skip(held) {
-        let ranges: Vec<IpNet> = (registry
+        let ranges: Vec<IpNet> = (context
             .store
             .all(Kind::ServiceCidr)
             .filter(|object| !object.terminating))
@@ -39,26 +40,26 @@ pub fn assign(
             .and_then(|text| parse_lenient(text.text()))
         {
             Some(address) => {
-                if let Some(why) = unavailable(registry, &ranges, address) {
-                    let mut faults = Faults::default();
-                    faults.invalid(
+                if let Some(why) = unavailable(context, &ranges, address) {
+                    let mut errors = FieldErrors::default();
+                    errors.invalid(
                         "spec.clusterIPs",
                         &addresses,
                         format_args!("failed to allocate IP {address}: {why}"),
                     );
-                    return Err(faults.into_refusal(Kind::Service, name));
+                    return Err(errors.into_status_error(Kind::Service, name));
                 }
             }
-            None if registry.settings.external_assignment => break,
+            None if context.settings.external_assignment => break,
             None => {
                 // A dry run shows an address that no Service can have.
-                let address = if registry.dry_run {
+                let address = if context.dry_run {
                     ranges.first().map(IpNet::network)
                 } else {
-                    free_address(&registry.store.addresses, &ranges)
+                    free_address(&context.store.addresses, &ranges)
                 };
                 let address = address.ok_or_else(|| {
-                    Refusal::internal("failed to allocate a serviceIP: range is full")
+                    StatusError::internal("failed to allocate a serviceIP: range is full")
                 })?;
                 addresses.push(address.to_string().into());
             }
@@ -71,13 +72,13 @@ pub fn assign(
     Ok(())
 }
 
-fn unavailable(registry: &Registry, ranges: &[IpNet], address: IpAddr) -> Option<&'static str> {
+fn unavailable(context: &Context, ranges: &[IpNet], address: IpAddr) -> Option<&'static str> {
     if !ranges
         .iter()
         .any(|range| usable(*range).contains(&number(address)))
     {
         Some("the provided network does not match the current range")
-    } else if registry.store.addresses.contains(number(address)) && !registry.dry_run {
+    } else if context.store.addresses.contains(number(address)) && !context.dry_run {
         Some("provided IP is already allocated")
     } else {
         None
@@ -122,7 +123,7 @@ pub fn record_addresses(store: &mut Transaction, old: Option<&Value>, new: Optio
                 },
             },
         });
-        christen(Kind::IpAddress, &mut record);
+        fill_system_fields(Kind::IpAddress, &mut record);
         store.put(Kind::IpAddress, record);
     }
 }

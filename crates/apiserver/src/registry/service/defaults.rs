@@ -1,10 +1,10 @@
-//! What a Service gets without asking, keeps without repeating, and loses with its type.
+//! A Service's defaults, what an update keeps, and what a change of type clears.
 
 use std::collections::{HashMap, HashSet};
 
 use serde_json::{Value, json};
 
-use super::{Spec, node_ports_of};
+use super::spec::{Spec, node_ports_of};
 use crate::schema::Zeroed;
 
 const DEFAULT_AFFINITY_SECONDS: i64 = 10_800;
@@ -13,7 +13,9 @@ pub fn fill(spec: &mut Value) {
     spec.default_to("type", "ClusterIP");
     spec.default_to("sessionAffinity", "None");
     match spec["sessionAffinity"].text() {
-        "None" => drop(spec.unset("sessionAffinityConfig")),
+        "None" => {
+            spec.unset("sessionAffinityConfig");
+        }
         "ClientIP" => spec["sessionAffinityConfig"]["clientIP"]
             .default_to("timeoutSeconds", DEFAULT_AFFINITY_SECONDS),
         _ => {}
@@ -121,7 +123,9 @@ pub fn drop_with_type(spec: &mut Value, old: &Value) {
     }
     for fields in groups {
         if fields.iter().all(|field| spec[field] == old[field]) {
-            fields.iter().for_each(|field| drop(spec.unset(field)));
+            for field in fields {
+                spec.unset(field);
+            }
         }
     }
     let earlier: HashSet<_> = node_ports_of(old).collect();
@@ -129,8 +133,8 @@ pub fn drop_with_type(spec: &mut Value, old: &Value) {
         && !spec.has_node_ports()
         && node_ports_of(spec).all(|port| earlier.contains(&port))
     {
-        spec.items_mut("ports")
-            .iter_mut()
-            .for_each(|port| drop(port.unset("nodePort")));
+        for port in spec.items_mut("ports") {
+            port.unset("nodePort");
+        }
     }
 }

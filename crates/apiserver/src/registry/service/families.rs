@@ -1,17 +1,22 @@
-//! Settles `ipFamilyPolicy` and `ipFamilies`, and checks them against `clusterIPs`.
+//! Resolves `ipFamilyPolicy` and `ipFamilies`, and checks them against `clusterIPs`.
 
 use serde_json::{Value, json};
 
-use super::Spec;
+use super::spec::Spec;
 use crate::allocation::{family, parse_lenient};
 use crate::registry::Settings;
 use crate::schema::Zeroed;
-use crate::status::Faults;
+use crate::status::FieldErrors;
 
 const POLICY: &str = "spec.ipFamilyPolicy";
+const CLUSTER_IPS: &str = "spec.clusterIPs";
 const LISTS: [(&str, &str); 2] = [("clusterIPs", "cluster IPs"), ("ipFamilies", "IP families")];
 
-pub fn settle(settings: &Settings, spec: &mut Value, old: Option<&Value>) -> Result<(), Faults> {
+pub fn resolve(
+    settings: &Settings,
+    spec: &mut Value,
+    old: Option<&Value>,
+) -> Result<(), FieldErrors> {
     let unchanged = |old: &Value| {
         ["type", "ipFamilyPolicy", "clusterIPs", "ipFamilies"]
             .iter()
@@ -35,56 +40,21 @@ pub fn settle(settings: &Settings, spec: &mut Value, old: Option<&Value>) -> Res
         }),
     );
 
-    let mut faults = Faults::default();
-    validate(spec, &mut faults);
-    let mut faults = faults.into_empty()?;
-    check_counts(spec, old, &mut faults);
+    let mut errors = FieldErrors::default();
+    validate(spec, &mut errors);
+    let mut errors = errors.into_empty()?;
+    check_counts(spec, old, &mut errors);
     let configured: Vec<_> = settings
         .service_ranges
         .iter()
         .map(|range| family(range.addr()))
         .collect();
-    let mut families = spec["ipFamilies"].items().to_vec();
-    for (index, address) in spec["clusterIPs"]
-        .items()
-        .iter()
-        .map_while(|text| parse_lenient(text.text()))
-        .enumerate()
-    {
-        if index < families.len() {
-            continue;
-        } else if configured.contains(&family(address)) {
-            families.push(family(address).into());
-        } else {
-            faults.invalid(
-                format_args!("spec.clusterIPs[{index}]"),
-                &spec["clusterIPs"],
-                format_args!("{} is not configured on this cluster", family(address)),
-            );
-        }
-    }
-    let mut faults = faults.into_empty()?;
+    let mut families = stated_families(spec, &configured, &mut errors);
+    let mut errors = errors.into_empty()?;
     if !unbound {
-        if spec["ipFamilyPolicy"] == "RequireDualStack" && configured.len() < 2 {
-            faults.invalid(
-                POLICY,
-                "RequireDualStack",
-                "this cluster is not configured for dual-stack services",
-            );
-        }
-        for (index, name) in families
-            .iter()
-            .enumerate()
-            .filter(|(_, name)| !configured.contains(&name.text()))
-        {
-            faults.invalid(
-                format_args!("spec.ipFamilies[{index}]"),
-                name,
-                "not configured on this cluster",
-            );
-        }
+        check_configured(spec, &families, &configured, &mut errors);
     }
-    faults.into_empty()?;
+    errors.into_empty()?;
     if families.is_empty() {
         families.push(json!(configured.first()));
     }
@@ -105,13 +75,56 @@ pub fn settle(settings: &Settings, spec: &mut Value, old: Option<&Value>) -> Res
     Ok(())
 }
 
-fn check_counts(spec: &mut Value, old: Option<&Value>, faults: &mut Faults) {
+/// `ipFamilies`, and the families of any further `clusterIPs`.
+fn stated_families(spec: &Value, configured: &[&str], errors: &mut FieldErrors) -> Vec<Value> {
+    let mut families = spec["ipFamilies"].items().to_vec();
+    let texts = spec["clusterIPs"].items().iter();
+    let addresses = texts.map_while(|text| parse_lenient(text.text()));
+    for (index, address) in addresses.enumerate().skip(families.len()) {
+        if configured.contains(&family(address)) {
+            families.push(family(address).into());
+        } else {
+            errors.invalid(
+                format_args!("spec.clusterIPs[{index}]"),
+                &spec["clusterIPs"],
+                format_args!("{} is not configured on this cluster", family(address)),
+            );
+        }
+    }
+    families
+}
+
+fn check_configured(
+    spec: &Value,
+    families: &[Value],
+    configured: &[&str],
+    errors: &mut FieldErrors,
+) {
+    if spec["ipFamilyPolicy"] == "RequireDualStack" && configured.len() < 2 {
+        errors.invalid(
+            POLICY,
+            "RequireDualStack",
+            "this cluster is not configured for dual-stack services",
+        );
+    }
+    for (index, name) in families.iter().enumerate() {
+        if !configured.contains(&name.text()) {
+            errors.invalid(
+                format_args!("spec.ipFamilies[{index}]"),
+                name,
+                "not configured on this cluster",
+            );
+        }
+    }
+}
+
+fn check_counts(spec: &mut Value, old: Option<&Value>, errors: &mut FieldErrors) {
     let policy = spec["ipFamilyPolicy"].clone();
     for (field, words) in LISTS {
         let count = spec[field].items().len();
         if policy != "SingleStack" {
             if count > 0 && old.is_some_and(|old| count < old[field].items().len()) {
-                faults.invalid(
+                errors.invalid(
                     POLICY,
                     &policy,
                     format_args!("must be 'SingleStack' to release the second of the {words}"),
@@ -120,7 +133,7 @@ fn check_counts(spec: &mut Value, old: Option<&Value>, faults: &mut Faults) {
         } else if count > 1 && old.is_some_and(|old| old[field] == spec[field]) {
             spec[field] = json!([spec[field][0]]);
         } else if count == 2 {
-            faults.invalid(
+            errors.invalid(
                 POLICY,
                 &policy,
                 format_args!(
@@ -132,47 +145,54 @@ fn check_counts(spec: &mut Value, old: Option<&Value>, faults: &mut Faults) {
     }
 }
 
-pub fn validate(spec: &Value, faults: &mut Faults) {
-    const FIELD: &str = "spec.clusterIPs";
+pub fn validate(spec: &Value, errors: &mut FieldErrors) {
     if spec.is("ExternalName") {
         return;
     }
     let (texts, families) = (spec["clusterIPs"].items(), spec["ipFamilies"].items());
     match (spec["clusterIP"].as_str(), texts.first()) {
-        (Some(_), None) => faults.required(FIELD, ""),
+        (Some(_), None) => errors.required(CLUSTER_IPS, ""),
         (Some(single), Some(first)) if first != single => {
-            faults.invalid(FIELD, texts, "first value must match `clusterIP`")
+            errors.invalid(CLUSTER_IPS, texts, "first value must match `clusterIP`")
         }
-        (None, Some(_)) => faults.invalid(
-            FIELD,
+        (None, Some(_)) => errors.invalid(
+            CLUSTER_IPS,
             texts,
             "must be empty when `clusterIP` is not specified",
         ),
         _ => {}
     }
     for (index, name) in families.iter().enumerate().take(8) {
-        faults.one_of(
+        errors.one_of(
             format_args!("spec.ipFamilies[{index}]"),
             name.text(),
             &["IPv4", "IPv6"],
         );
         if families[..index].contains(name) {
-            faults.duplicate(format_args!("spec.ipFamilies[{index}]"), name);
+            errors.duplicate(format_args!("spec.ipFamilies[{index}]"), name);
         }
     }
     if let Some(policy) = spec["ipFamilyPolicy"].as_str() {
-        faults.one_of(
+        errors.one_of(
             POLICY,
             policy,
             &["PreferDualStack", "RequireDualStack", "SingleStack"],
         );
     }
+    validate_cluster_ips(texts, families, errors);
+}
+
+fn validate_cluster_ips(texts: &[Value], families: &[Value], errors: &mut FieldErrors) {
     let headless = texts.first().is_some_and(|first| first == "None");
     if headless && texts.len() > 1 {
-        faults.invalid(FIELD, texts, "'None' must be the first and only value");
+        errors.invalid(
+            CLUSTER_IPS,
+            texts,
+            "'None' must be the first and only value",
+        );
     }
     let parse = |(index, text): (usize, &Value)| {
-        faults.address(format_args!("{FIELD}[{index}]"), text.text())
+        errors.address(format_args!("{CLUSTER_IPS}[{index}]"), text.text())
     };
     let addresses: Vec<_> = texts
         .iter()
@@ -181,7 +201,7 @@ pub fn validate(spec: &Value, faults: &mut Faults) {
         .filter_map(parse)
         .collect();
     if texts.len() > 2 {
-        faults.invalid(FIELD, texts, "may only hold up to 2 values");
+        errors.invalid(CLUSTER_IPS, texts, "may only hold up to 2 values");
     }
     if addresses.len() != texts.len() {
         return;
@@ -191,16 +211,16 @@ pub fn validate(spec: &Value, faults: &mut Faults) {
             .iter()
             .all(|address| address.is_ipv4() == addresses[0].is_ipv4())
     {
-        faults.invalid(
-            FIELD,
+        errors.invalid(
+            CLUSTER_IPS,
             texts,
             "may specify no more than one IP for each IP family",
         );
     }
     for (index, (address, name)) in addresses.iter().zip(families).enumerate() {
         if matches!(name.text(), "IPv4" | "IPv6") && name != family(*address) {
-            faults.invalid(
-                format_args!("{FIELD}[{index}]"),
+            errors.invalid(
+                format_args!("{CLUSTER_IPS}[{index}]"),
                 &texts[index],
                 format_args!(
                     "expected an {} value as indicated by `ipFamilies[{index}]`",
@@ -211,7 +231,7 @@ pub fn validate(spec: &Value, faults: &mut Faults) {
     }
 }
 
-pub fn validate_change(spec: &Value, old: &Value, faults: &mut Faults) {
+pub fn validate_change(spec: &Value, old: &Value, errors: &mut FieldErrors) {
     if spec.is("ExternalName") || old.is("ExternalName") || spec.is_headless() && old.is_headless()
     {
         return;
@@ -233,14 +253,14 @@ pub fn validate_change(spec: &Value, old: &Value, faults: &mut Faults) {
             (0..compared.min(before.len())).filter(|index| now.get(*index) != before.get(*index))
         {
             let position = if field == "ipFamilies" { 0 } else { index };
-            faults.invalid(
+            errors.invalid(
                 format_args!("spec.{field}[{position}]"),
                 now,
                 "may not change once set",
             );
         }
         if now.len() == 1 && before.len() > 1 && spec["ipFamilyPolicy"] != "SingleStack" {
-            faults.invalid(
+            errors.invalid(
                 POLICY,
                 &spec["ipFamilyPolicy"],
                 format_args!("must be 'SingleStack' to release the second of the {words}"),

@@ -4,19 +4,19 @@ use std::collections::{HashMap, HashSet};
 
 use serde_json::Value;
 
-use super::{Spec, node_ports_of};
-use crate::allocation::{NODE_PORTS, Taken, free_node_port};
+use super::Context;
+use super::spec::{Spec, node_ports_of};
+use crate::allocation::{Allocated, NODE_PORTS, free_node_port};
 use crate::kind::Kind;
-use crate::registry::Registry;
 use crate::schema::Zeroed;
-use crate::status::{Faults, Refusal};
+use crate::status::{FieldErrors, StatusError};
 
 /// A dry run counts up from here, showing ports that no Service can have.
 const DRY_RUN_BASE: i64 = 32768;
 
 /// The taken ports, with those of the request in hand.
 struct Claims {
-    taken: Taken,
+    taken: Allocated,
     dry_run: bool,
     count: i64,
 }
@@ -38,41 +38,41 @@ impl Claims {
         Ok(port)
     }
 
-    fn any(&mut self) -> Result<i64, Refusal> {
+    fn any(&mut self) -> Result<i64, StatusError> {
         let port = if self.dry_run {
             Some(DRY_RUN_BASE + self.count + 1)
         } else {
             free_node_port(&self.taken)
         };
         port.and_then(|port| self.claim(port).ok())
-            .ok_or_else(|| Refusal::internal("failed to allocate a nodePort: range is full"))
+            .ok_or_else(|| StatusError::internal("failed to allocate a nodePort: range is full"))
     }
 
-    fn claim_for(&mut self, name: &str, index: usize, port: i64) -> Result<i64, Refusal> {
+    fn claim_for(&mut self, name: &str, index: usize, port: i64) -> Result<i64, StatusError> {
         self.claim(port).map_err(|why| {
-            let mut faults = Faults::default();
-            faults.invalid(format_args!("spec.ports[{index}].nodePort"), port, why);
-            faults.into_refusal(Kind::Service, name)
+            let mut errors = FieldErrors::default();
+            errors.invalid(format_args!("spec.ports[{index}].nodePort"), port, why);
+            errors.into_status_error(Kind::Service, name)
         })
     }
 }
 
 pub fn assign(
-    registry: &Registry,
+    context: &Context,
     name: &str,
     spec: &mut Value,
     old: Option<&Value>,
-) -> Result<(), Refusal> {
+) -> Result<(), StatusError> {
     if !spec.has_node_ports() {
         return Ok(());
     }
     let mut claims = Claims {
-        taken: registry.store.node_ports.clone(),
-        dry_run: registry.dry_run,
+        taken: context.store.node_ports.clone(),
+        dry_run: context.dry_run,
         count: 0,
     };
-    let here = !registry.settings.external_assignment;
-    let automatic = here && spec.assigns_node_ports();
+    let assigns_itself = !context.settings.external_assignment;
+    let automatic = assigns_itself && spec.assigns_node_ports();
     match old {
         None => assign_new(&mut claims, name, spec.items_mut("ports"), automatic)?,
         Some(old) => assign_changed(&mut claims, name, spec.items_mut("ports"), automatic, old)?,
@@ -80,14 +80,14 @@ pub fn assign(
     if spec.has_health_check() && old.is_none_or(|old| old["healthCheckNodePort"].is_null()) {
         match spec["healthCheckNodePort"].as_i64() {
             Some(port) => {
-                let refusal = |why| {
-                    Refusal::internal(format_args!(
+                let error = |why| {
+                    StatusError::internal(format_args!(
                         "failed to allocate requested HealthCheck NodePort {port}: {why}"
                     ))
                 };
-                claims.claim(port).map_err(refusal)?;
+                claims.claim(port).map_err(error)?;
             }
-            None if here => spec["healthCheckNodePort"] = claims.any()?.into(),
+            None if assigns_itself => spec["healthCheckNodePort"] = claims.any()?.into(),
             None => {}
         }
     }
@@ -100,7 +100,7 @@ fn assign_new(
     name: &str,
     ports: &mut [Value],
     automatic: bool,
-) -> Result<(), Refusal> {
+) -> Result<(), StatusError> {
     let requested: HashMap<_, _> = ports
         .iter()
         .rev()
@@ -132,7 +132,7 @@ fn assign_changed(
     ports: &mut [Value],
     automatic: bool,
     old: &Value,
-) -> Result<(), Refusal> {
+) -> Result<(), StatusError> {
     let mut held: HashSet<_> = node_ports_of(old)
         .filter(|_| old.has_node_ports())
         .collect();
@@ -145,7 +145,7 @@ fn assign_changed(
             Some(stated) => stated,
         };
         if !seen.insert((node_port, port["protocol"].text().to_owned())) {
-            return Err(Refusal::new(
+            return Err(StatusError::new(
                 http::StatusCode::INTERNAL_SERVER_ERROR,
                 "",
                 format_args!("duplicate nodePort: {node_port}"),

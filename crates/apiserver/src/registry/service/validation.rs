@@ -4,14 +4,15 @@ use std::collections::HashSet;
 
 use serde_json::{Value, json};
 
-use super::{Spec, families};
+use super::families;
+use super::spec::Spec;
 use crate::allocation::parse_lenient;
 use crate::registry::metadata::validate_labels;
 use crate::registry::{Settings, syntax};
 use crate::schema::Zeroed;
-use crate::status::Faults;
+use crate::status::FieldErrors;
 
-const ONLY_FOR_BALANCERS: &str = "may only be used when `type` is 'LoadBalancer'";
+const ONLY_FOR_LOAD_BALANCERS: &str = "may only be used when `type` is 'LoadBalancer'";
 const TRAFFIC_POLICIES: &[&str] = &["Cluster", "Local"];
 const MAX_AFFINITY_SECONDS: i64 = 86_400;
 
@@ -19,7 +20,7 @@ pub fn validate(
     settings: &Settings,
     service: &mut Value,
     old: Option<&Value>,
-    faults: &mut Faults,
+    errors: &mut FieldErrors,
 ) {
     if old.is_some_and(|old| old["spec"]["type"] != service["spec"]["type"])
         && !service["spec"].is("LoadBalancer")
@@ -27,35 +28,35 @@ pub fn validate(
         service["status"]["loadBalancer"] = json!({});
     }
     let spec = &service["spec"];
-    validate_type(spec, faults);
-    validate_ports(spec, faults);
-    validate_labels("spec.selector", &spec["selector"], faults);
-    faults.one_of(
+    validate_type(spec, errors);
+    validate_ports(spec, errors);
+    validate_labels("spec.selector", &spec["selector"], errors);
+    errors.one_of(
         "spec.sessionAffinity",
         spec["sessionAffinity"].text(),
         &["ClientIP", "None"],
     );
     let timeout = spec["sessionAffinityConfig"]["clientIP"]["timeoutSeconds"].int();
     if spec["sessionAffinity"] == "ClientIP" && !(1..=MAX_AFFINITY_SECONDS).contains(&timeout) {
-        faults.invalid(
+        errors.invalid(
             "spec.sessionAffinityConfig.clientIP.timeoutSeconds",
             timeout,
             format_args!("must be between 1 and {MAX_AFFINITY_SECONDS}"),
         );
     }
-    families::validate(spec, faults);
+    families::validate(spec, errors);
     for (index, address) in spec["externalIPs"].items().iter().enumerate() {
-        faults.endpoint_address(format_args!("spec.externalIPs[{index}]"), address.text());
+        errors.endpoint_address(format_args!("spec.externalIPs[{index}]"), address.text());
     }
-    validate_balancer(service, faults);
-    validate_traffic(spec, faults);
+    validate_load_balancer(service, errors);
+    validate_traffic(spec, errors);
     if let Some(old) = old.map(|old| &old["spec"]) {
-        families::validate_change(spec, old, faults);
+        families::validate_change(spec, old, errors);
         if spec.is("LoadBalancer")
             && old.is("LoadBalancer")
             && spec["loadBalancerClass"] != old["loadBalancerClass"]
         {
-            faults.invalid(
+            errors.invalid(
                 "spec.loadBalancerClass",
                 &spec["loadBalancerClass"],
                 "may not change once set",
@@ -67,7 +68,7 @@ pub fn validate(
             && !awaited
             && spec["healthCheckNodePort"] != old["healthCheckNodePort"]
         {
-            faults.forbidden("spec.healthCheckNodePort", "field is immutable");
+            errors.forbidden("spec.healthCheckNodePort", "field is immutable");
         }
     }
     // An ExternalName Service may keep a `clusterIP` that means nothing, and then shows it in both
@@ -75,12 +76,12 @@ pub fn validate(
     super::defaults::align_cluster_ips(&mut service["spec"], None);
 }
 
-fn validate_type(spec: &Value, faults: &mut Faults) {
+fn validate_type(spec: &Value, errors: &mut FieldErrors) {
     if spec["ports"].is_null() && !spec.is_headless() && !spec.is("ExternalName") {
-        faults.required("spec.ports", "");
+        errors.required("spec.ports", "");
     }
     if spec.has_node_ports() && spec.is_headless() {
-        faults.invalid(
+        errors.invalid(
             "spec.clusterIPs[0]",
             "None",
             format_args!(
@@ -94,62 +95,62 @@ fn validate_type(spec: &Value, faults: &mut Faults) {
             .into_iter()
             .filter(|field| !spec[field].is_null())
         {
-            faults.forbidden(
+            errors.forbidden(
                 format_args!("spec.{field}"),
                 "may not be set for ExternalName services",
             );
         }
         let name = spec["externalName"].text();
         match name.strip_suffix('.').unwrap_or(name) {
-            "" => faults.required("spec.externalName", ""),
-            name => faults.check("spec.externalName", name, syntax::dns_subdomain),
+            "" => errors.required("spec.externalName", ""),
+            name => errors.check("spec.externalName", name, syntax::dns_subdomain),
         }
     }
-    faults.one_of(
+    errors.one_of(
         "spec.type",
         spec["type"].text(),
         &["ClusterIP", "ExternalName", "LoadBalancer", "NodePort"],
     );
 }
 
-fn validate_ports(spec: &Value, faults: &mut Faults) {
+fn validate_ports(spec: &Value, errors: &mut FieldErrors) {
     let ports = spec["ports"].items();
     let (mut names, mut numbers, mut node_ports) = (HashSet::new(), HashSet::new(), HashSet::new());
     for (index, port) in ports.iter().enumerate() {
         let field = |name: &str| format!("spec.ports[{index}].{name}");
         let protocol = port["protocol"].text();
         match port["name"].as_str() {
-            None if ports.len() > 1 => faults.required(field("name"), ""),
+            None if ports.len() > 1 => errors.required(field("name"), ""),
             None => {}
             Some(name) => {
-                faults.check(field("name"), name, syntax::dns_label);
+                errors.check(field("name"), name, syntax::dns_label);
                 if !names.insert(name) {
-                    faults.duplicate(field("name"), name);
+                    errors.duplicate(field("name"), name);
                 }
             }
         }
-        faults.port_number(field("port"), port["port"].int());
-        faults.one_of(field("protocol"), protocol, syntax::PROTOCOLS);
+        errors.port_number(field("port"), port["port"].int());
+        errors.one_of(field("protocol"), protocol, syntax::PROTOCOLS);
         match port["targetPort"].as_str() {
-            Some(name) => faults.check(field("targetPort"), name, syntax::port_name),
-            None => faults.port_number(field("targetPort"), port["targetPort"].int()),
+            Some(name) => errors.check(field("targetPort"), name, syntax::port_name),
+            None => errors.port_number(field("targetPort"), port["targetPort"].int()),
         }
         if let Some(name) = port["appProtocol"].as_str() {
-            faults.check(field("appProtocol"), name, syntax::qualified_name);
+            errors.check(field("appProtocol"), name, syntax::qualified_name);
         }
         if let Some(node_port) = port["nodePort"].as_i64() {
             if spec.is("ClusterIP") {
-                faults.forbidden(
+                errors.forbidden(
                     field("nodePort"),
                     "may not be used when `type` is 'ClusterIP'",
                 );
             }
             if !node_ports.insert((protocol, node_port)) {
-                faults.duplicate(field("nodePort"), node_port);
+                errors.duplicate(field("nodePort"), node_port);
             }
         }
         if !numbers.insert((protocol, port["port"].int())) {
-            faults.duplicate(
+            errors.duplicate(
                 format_args!("spec.ports[{index}]"),
                 json!({"port": port["port"], "protocol": protocol}),
             );
@@ -157,7 +158,7 @@ fn validate_ports(spec: &Value, faults: &mut Faults) {
     }
 }
 
-fn validate_balancer(service: &Value, faults: &mut Faults) {
+fn validate_load_balancer(service: &Value, errors: &mut FieldErrors) {
     let spec = &service["spec"];
     // The capital letter in the first is kube-apiserver's.
     for (path, field) in [
@@ -169,11 +170,11 @@ fn validate_balancer(service: &Value, faults: &mut Faults) {
         ("spec.loadBalancerClass", "loadBalancerClass"),
     ] {
         if !spec[field].is_null() && !spec.is("LoadBalancer") {
-            faults.forbidden(path, ONLY_FOR_BALANCERS);
+            errors.forbidden(path, ONLY_FOR_LOAD_BALANCERS);
         }
     }
     for (index, range) in spec["loadBalancerSourceRanges"].items().iter().enumerate() {
-        faults.cidr(
+        errors.cidr(
             format_args!("spec.LoadBalancerSourceRanges[{index}]"),
             range.text().trim(),
         );
@@ -182,27 +183,27 @@ fn validate_balancer(service: &Value, faults: &mut Faults) {
         .as_str()
         .filter(|_| spec.is("LoadBalancer"))
     {
-        faults.check("spec.loadBalancerClass", class, syntax::qualified_name);
+        errors.check("spec.loadBalancerClass", class, syntax::qualified_name);
     }
-    let points = service["status"]["loadBalancer"]["ingress"].items();
-    if !points.is_empty() && !spec.is("LoadBalancer") {
-        return faults.forbidden(
+    let ingresses = service["status"]["loadBalancer"]["ingress"].items();
+    if !ingresses.is_empty() && !spec.is("LoadBalancer") {
+        return errors.forbidden(
             "status.loadBalancer.ingress",
             "may only be used when `spec.type` is 'LoadBalancer'",
         );
     }
-    for (index, point) in points.iter().enumerate() {
+    for (index, ingress) in ingresses.iter().enumerate() {
         let field = |name: &str| format!("status.loadBalancer.ingress[{index}].{name}");
-        if let Some(address) = point["ip"].as_str() {
-            faults.address(field("ip"), address);
-            faults.one_of(field("ipMode"), point["ipMode"].text(), &["Proxy", "VIP"]);
-        } else if !point["ipMode"].is_null() {
-            faults.forbidden(field("ipMode"), "may not be specified when `ip` is not set");
+        if let Some(address) = ingress["ip"].as_str() {
+            errors.address(field("ip"), address);
+            errors.one_of(field("ipMode"), ingress["ipMode"].text(), &["Proxy", "VIP"]);
+        } else if !ingress["ipMode"].is_null() {
+            errors.forbidden(field("ipMode"), "may not be specified when `ip` is not set");
         }
-        if let Some(name) = point["hostname"].as_str() {
-            faults.check(field("hostname"), name, syntax::dns_subdomain);
+        if let Some(name) = ingress["hostname"].as_str() {
+            errors.check(field("hostname"), name, syntax::dns_subdomain);
             if parse_lenient(name).is_some() {
-                faults.invalid(
+                errors.invalid(
                     field("hostname"),
                     name,
                     "must be a DNS name, not an IP address",
@@ -212,12 +213,12 @@ fn validate_balancer(service: &Value, faults: &mut Faults) {
     }
 }
 
-fn validate_traffic(spec: &Value, faults: &mut Faults) {
+fn validate_traffic(spec: &Value, errors: &mut FieldErrors) {
     match spec["externalTrafficPolicy"].as_str() {
         Some(policy) if spec.is_external() => {
-            faults.one_of("spec.externalTrafficPolicy", policy, TRAFFIC_POLICIES)
+            errors.one_of("spec.externalTrafficPolicy", policy, TRAFFIC_POLICIES)
         }
-        Some(policy) => faults.invalid(
+        Some(policy) => errors.invalid(
             "spec.externalTrafficPolicy",
             policy,
             "may only be set for externally-accessible services",
@@ -226,9 +227,9 @@ fn validate_traffic(spec: &Value, faults: &mut Faults) {
     }
     match spec["healthCheckNodePort"].as_i64() {
         Some(port) if spec.has_health_check() => {
-            faults.port_number("spec.healthCheckNodePort", port)
+            errors.port_number("spec.healthCheckNodePort", port)
         }
-        Some(port) => faults.invalid(
+        Some(port) => errors.invalid(
             "spec.healthCheckNodePort",
             port,
             "may only be set when `type` is 'LoadBalancer' and `externalTrafficPolicy` is 'Local'",
@@ -236,10 +237,10 @@ fn validate_traffic(spec: &Value, faults: &mut Faults) {
         None => {}
     }
     if let Some(policy) = spec["internalTrafficPolicy"].as_str() {
-        faults.one_of("spec.internalTrafficPolicy", policy, TRAFFIC_POLICIES);
+        errors.one_of("spec.internalTrafficPolicy", policy, TRAFFIC_POLICIES);
     }
     if let Some(distribution) = spec["trafficDistribution"].as_str() {
-        faults.one_of(
+        errors.one_of(
             "spec.trafficDistribution",
             distribution,
             &["PreferClose", "PreferSameZone", "PreferSameNode"],

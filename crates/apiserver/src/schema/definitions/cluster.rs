@@ -1,6 +1,6 @@
 //! Namespaces, Events, Nodes and Pods.
 
-use super::*;
+use super::common::*;
 
 static NAMESPACE_SPEC: Message = closed(&[field(1, "finalizers", TEXTS)]);
 static NAMESPACE_CONDITION: Message = closed(&[

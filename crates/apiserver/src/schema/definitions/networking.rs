@@ -1,6 +1,6 @@
-//! Policies, address ranges and marline's own kinds.
+//! NetworkPolicies, ServiceCIDRs and IPAddresses.
 
-use super::*;
+use super::common::*;
 
 static IP_BLOCK: Message = closed(&[always(1, "cidr", Text), field(2, "except", TEXTS)]);
 static PEER: Message = closed(&[
@@ -10,7 +10,7 @@ static PEER: Message = closed(&[
 ]);
 static POLICY_PORT: Message = closed(&[
     optional(1, "protocol", Text),
-    optional(2, "port", IntOrText),
+    optional(2, "port", IntOrString),
     optional(3, "endPort", Int32),
 ]);
 static INGRESS_RULE: Message = closed(&[
@@ -60,34 +60,4 @@ pub static IP_ADDRESS: Message = closed(&[
     KIND,
     META,
     always(2, "spec", Object(&IP_ADDRESS_SPEC)),
-]);
-
-static POOL_SPEC: Message = closed(&[
-    field(0, "cidr", Text),
-    optional(0, "blockSize", Int32),
-    optional(0, "nodeSelector", Object(&SELECTOR)),
-    optional(0, "natOutgoing", Bool),
-    optional(0, "automatic", Bool),
-    optional(0, "disabled", Bool),
-]);
-pub static ADDRESS_POOL: Message = closed(&[
-    API_VERSION,
-    KIND,
-    META,
-    always(0, "spec", Object(&POOL_SPEC)),
-]);
-
-static BLOCK_SPEC: Message = closed(&[
-    field(0, "cidr", Text),
-    optional(0, "pool", Text),
-    optional(0, "node", Text),
-    optional(0, "nodeUID", Text),
-    optional(0, "loan", Text),
-    optional(0, "offer", Text),
-]);
-pub static ADDRESS_BLOCK: Message = closed(&[
-    API_VERSION,
-    KIND,
-    META,
-    always(0, "spec", Object(&BLOCK_SPEC)),
 ]);

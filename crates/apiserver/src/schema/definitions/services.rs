@@ -1,12 +1,12 @@
 //! Services and their endpoints.
 
-use super::*;
+use super::common::*;
 
 static SERVICE_PORT: Message = closed(&[
     field(1, "name", Text),
     field(2, "protocol", Text),
     always(3, "port", Int32),
-    field(4, "targetPort", IntOrText),
+    field(4, "targetPort", IntOrString),
     field(5, "nodePort", Int32),
     optional(6, "appProtocol", Text),
 ]);
@@ -43,16 +43,19 @@ static PORT_STATUS: Message = closed(&[
     always(2, "protocol", Text),
     optional(3, "error", Text),
 ]);
-static INGRESS_POINT: Message = closed(&[
+static LOAD_BALANCER_INGRESS: Message = closed(&[
     field(1, "ip", Text),
     field(2, "hostname", Text),
     optional(3, "ipMode", Text),
     field(4, "ports", List(&Object(&PORT_STATUS), Replace)),
 ]);
-static LOAD_BALANCER: Message =
-    closed(&[field(1, "ingress", List(&Object(&INGRESS_POINT), Replace))]);
+static LOAD_BALANCER_STATUS: Message = closed(&[field(
+    1,
+    "ingress",
+    List(&Object(&LOAD_BALANCER_INGRESS), Replace),
+)]);
 static SERVICE_STATUS: Message = closed(&[
-    always(1, "loadBalancer", Object(&LOAD_BALANCER)),
+    always(1, "loadBalancer", Object(&LOAD_BALANCER_STATUS)),
     field(
         2,
         "conditions",

@@ -6,12 +6,12 @@ use std::ops::RangeInclusive;
 /// The number after a run is always free, so finding a free one takes two look-ups at most,
 /// however full the range is, and an IPv6 range costs no more than a small one.
 #[derive(Clone, Debug, Default)]
-pub struct Taken {
+pub struct Allocated {
     /// First to last number of each run. No two runs touch.
     runs: BTreeMap<u128, u128>,
 }
 
-impl Taken {
+impl Allocated {
     fn run_of(&self, number: u128) -> Option<(u128, u128)> {
         let (first, last) = self.runs.range(..=number).next_back()?;
         (number <= *last).then_some((*first, *last))
@@ -82,7 +82,7 @@ mod tests {
     #[test]
     fn runs_behave_as_a_plain_set() {
         let mut random = fastrand::Rng::with_seed(1);
-        let (mut taken, mut plain) = (Taken::default(), BTreeSet::new());
+        let (mut taken, mut plain) = (Allocated::default(), BTreeSet::new());
         for _ in 0..5000 {
             let number = random.u128(0..24);
             if random.u8(0..4) > 0 {

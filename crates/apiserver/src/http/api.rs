@@ -1,0 +1,50 @@
+//! What all requests share.
+
+use std::sync::{Arc, PoisonError, RwLock};
+
+use tokio::sync::Semaphore;
+
+use crate::credentials::Credentials;
+use crate::registry::Settings;
+use crate::store::Store;
+
+/// Below the limit on connections, so that watchers leave room for other requests.
+pub const MAX_WATCHES: usize = 300;
+/// This many are reserved for watches of whole collections. Each `marline run` watches its one Pod,
+/// and many of them must not lock the agents out.
+pub const RESERVED_WATCHES: usize = 100;
+
+pub struct Api {
+    pub store: Store,
+    pub credentials: Credentials,
+    settings: RwLock<Arc<Settings>>,
+    pub watches: Arc<Semaphore>,
+    /// Bytes of request bodies that may be in memory at once.
+    pub body_budget: Arc<Semaphore>,
+}
+
+impl Api {
+    pub fn new(store: Store, credentials: Credentials, settings: Settings) -> Self {
+        Api {
+            store,
+            credentials,
+            settings: RwLock::new(Arc::new(settings)),
+            watches: Arc::new(Semaphore::new(MAX_WATCHES)),
+            body_budget: Arc::new(Semaphore::new(2 * crate::format::MAX_BYTES)),
+        }
+    }
+
+    pub fn settings(&self) -> Arc<Settings> {
+        self.settings
+            .read()
+            .unwrap_or_else(PoisonError::into_inner)
+            .clone()
+    }
+
+    pub fn replace_settings(&self, settings: Settings) {
+        *self
+            .settings
+            .write()
+            .unwrap_or_else(PoisonError::into_inner) = Arc::new(settings);
+    }
+}

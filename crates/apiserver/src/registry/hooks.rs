@@ -1,0 +1,78 @@
+//! Rules for marline's own kinds that their CRDs do not express. Most kinds need no hook.
+//!
+//! Kubernetes does not run these, so whoever reads such an object must still check it.
+
+use marline_model::ipam::pool::check_block_size;
+use serde_json::Value;
+
+use super::network_policy::validate_selector;
+use super::ranges::canonical_cidr;
+use crate::crd::Crd;
+use crate::schema::{Zeroed, conform, definitions};
+use crate::status::FieldErrors;
+
+pub struct Hook {
+    kind: &'static str,
+    /// Whether the CRD's defaults are written into the object, as Kubernetes writes them.
+    pub fills_defaults: bool,
+    /// Runs before the CRD's own validation, which skips the fields that this finds wrong.
+    pub prepare: fn(object: &mut Value, old: Option<&Value>, errors: &mut FieldErrors),
+}
+
+const HOOKS: &[Hook] = &[
+    // Clients of the embedded API get a pool back as they wrote it. Its readers apply the defaults.
+    Hook {
+        kind: "AddressPool",
+        fills_defaults: false,
+        prepare: prepare_pool,
+    },
+    Hook {
+        kind: "AddressBlock",
+        fills_defaults: true,
+        prepare: prepare_block,
+    },
+];
+
+pub fn find(crd: &Crd) -> Option<&'static Hook> {
+    HOOKS.iter().find(|hook| hook.kind == crd.resource.kind)
+}
+
+fn prepare_pool(pool: &mut Value, _: Option<&Value>, errors: &mut FieldErrors) {
+    if let Some(selector) = pool.pointer_mut("/spec/nodeSelector") {
+        // This drops empty lists and maps, as from any label selector. It cannot fail, since the
+        // types have been checked.
+        let _ = conform(&definitions::SELECTOR, selector);
+    }
+    let spec = &pool["spec"];
+    if let Some(range) = canonical_cidr("spec.cidr", &spec["cidr"], errors)
+        && let Some(size) = spec["blockSize"].as_i64()
+        && let Err(error) = check_block_size(range, size)
+    {
+        errors.invalid("spec.blockSize", size, error);
+    }
+    validate_selector("spec.nodeSelector", &spec["nodeSelector"], errors);
+}
+
+fn prepare_block(block: &mut Value, old: Option<&Value>, errors: &mut FieldErrors) {
+    let spec = &block["spec"];
+    canonical_cidr("spec.cidr", &spec["cidr"], errors);
+    if spec["node"].text().is_empty() {
+        errors.required("spec.node", "");
+    }
+    if let Some(old) = old {
+        errors.immutable("spec.cidr", &spec["cidr"], &old["spec"]["cidr"]);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::crd::CRDS;
+
+    #[test]
+    fn each_cel_rule_of_the_shipped_crds_is_recognised_or_has_a_hook() {
+        for crd in Crd::parse_all(CRDS).unwrap() {
+            assert!(!crd.schema.needs_hook() || find(&crd).is_some(), "{crd:?}");
+        }
+    }
+}
