@@ -1,3 +1,8 @@
+# marline's own kinds. Kubernetes and the embedded API both serve them from these definitions.
+# Each `agent-rule` comment is a rule of the agent's ClusterRole: the chart and `marline install`
+# read it from here.
+
+# agent-rule: {apiGroups: [marline.dev], resources: [addresspools], verbs: [list, watch, create]}
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:
@@ -71,6 +76,7 @@ spec:
                         operator: {type: string, enum: [In, NotIn, Exists, DoesNotExist]}
                         values: {type: array, items: {type: string}}
 ---
+# agent-rule: {apiGroups: [marline.dev], resources: [addressblocks], verbs: [list, watch, create, patch, delete]}
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:

@@ -1,0 +1,123 @@
+//! The agent's objects, from the same files as the Helm chart's.
+
+use std::net::{Ipv4Addr, SocketAddr};
+use std::path::Path;
+
+use marline_apiserver::CRDS;
+use marline_yaml::{Limits, YamlError};
+use serde_json::{Value, json};
+
+const OBJECTS: &str = include_str!("../../../../../deploy/chart/agent/objects.yaml");
+const FLAG_RULES: &str = include_str!("../../../../../deploy/chart/agent/flag-rules.yaml");
+
+pub struct Values<'a> {
+    pub image: &'a str,
+    pub arguments: Vec<String>,
+    /// The long names of the agent's switches that are on.
+    pub switches: Vec<String>,
+    /// Without it, the agent gets no probes.
+    pub health: Option<SocketAddr>,
+    pub state_dir: &'a Path,
+    pub cni_bin_dir: &'a Path,
+    pub cni_conf_dir: &'a Path,
+}
+
+pub fn render(values: &Values) -> Result<Vec<Value>, YamlError> {
+    let health_host = values.health.map(|health| match health.ip() {
+        any if any.is_unspecified() => Ipv4Addr::LOCALHOST.into(),
+        address => address,
+    });
+    let placeholders = json!({
+        "$IMAGE": values.image,
+        "$ARGS": values.arguments,
+        "$MORE_RULES": more_rules(&values.switches)?,
+        "$HEALTH_HOST": health_host,
+        "$HEALTH_PORT": values.health.map(|health| health.port()),
+        "$STATE_DIR": values.state_dir,
+        "$CNI_BIN_DIR": values.cni_bin_dir,
+        "$CNI_CONF_DIR": values.cni_conf_dir,
+    });
+    let mut objects = parse(OBJECTS)?;
+    for object in &mut objects {
+        fill(object, &placeholders);
+        if values.health.is_none()
+            && let Some(Value::Object(agent)) =
+                object.pointer_mut("/spec/template/spec/containers/0")
+        {
+            agent.retain(|field, _| !field.ends_with("Probe"));
+        }
+    }
+    Ok(objects)
+}
+
+fn parse(yaml: &str) -> Result<Vec<Value>, YamlError> {
+    let documents = marline_yaml::parse(yaml, Limits::FILE)?;
+    Ok(documents
+        .into_iter()
+        .map(|document| document.value)
+        .collect())
+}
+
+/// The RBAC rules for marline's own kinds, and those that the switches call for.
+fn more_rules(switches: &[String]) -> Result<Vec<Value>, YamlError> {
+    let mut rules = Vec::new();
+    for rule in CRDS
+        .lines()
+        .filter_map(|line| line.strip_prefix("# agent-rule: "))
+    {
+        rules.extend(parse(rule)?);
+    }
+    for by_switch in parse(FLAG_RULES)? {
+        for more in switches
+            .iter()
+            .filter_map(|name| by_switch[name].as_array())
+        {
+            rules.extend_from_slice(more);
+        }
+    }
+    Ok(rules)
+}
+
+/// Replaces each placeholder. An item of a list that stands for a list becomes that list's items.
+fn fill(value: &mut Value, placeholders: &Value) {
+    match value {
+        Value::String(name) => {
+            if let Some(replacement) = placeholders.get(name.as_str()) {
+                *value = replacement.clone();
+            }
+        }
+        Value::Array(items) => {
+            for mut item in std::mem::take(items) {
+                fill(&mut item, placeholders);
+                match item {
+                    Value::Array(spliced) => items.extend(spliced),
+                    item => items.push(item),
+                }
+            }
+        }
+        Value::Object(map) => {
+            for member in map.values_mut() {
+                fill(member, placeholders);
+            }
+        }
+        _ => {}
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_agent_may_watch_each_of_our_kinds() {
+        let rules = more_rules(&[]).unwrap();
+        for crd in parse(CRDS).unwrap() {
+            let plural = &crd["spec"]["names"]["plural"];
+            let has = |list: &Value, item: &Value| list.as_array().unwrap().contains(item);
+            let allows = |rule: &Value| {
+                has(&rule["resources"], plural) && has(&rule["verbs"], &json!("watch"))
+            };
+            assert!(rules.iter().any(allows), "{plural} has no agent-rule");
+        }
+    }
+}

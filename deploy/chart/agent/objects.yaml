@@ -1,0 +1,82 @@
+# The agent's objects, for the chart and for `marline install`. A value that starts with a dollar
+# sign is a placeholder, which both ../templates/marline.yaml and that command replace.
+apiVersion: v1
+kind: ServiceAccount
+metadata: {name: marline, namespace: kube-system}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata: {name: marline}
+rules:
+- {apiGroups: [""], resources: [namespaces, nodes, pods], verbs: [get, list, watch]}
+- {apiGroups: [""], resources: [services], verbs: [list, watch]}
+- {apiGroups: [""], resources: [nodes/status], verbs: [patch]}
+- {apiGroups: [""], resources: [events], verbs: [create]}
+- {apiGroups: [discovery.k8s.io], resources: [endpointslices], verbs: [list, watch]}
+- {apiGroups: [networking.k8s.io], resources: [networkpolicies, servicecidrs], verbs: [list, watch]}
+# The agent-rule comments of ../crds/crds.yaml, then those of flag-rules.yaml that apply.
+- $MORE_RULES
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata: {name: marline}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: marline}
+subjects:
+- {kind: ServiceAccount, name: marline, namespace: kube-system}
+---
+apiVersion: apps/v1
+kind: DaemonSet
+metadata:
+  name: marline
+  namespace: kube-system
+  labels: {app.kubernetes.io/name: marline}
+spec:
+  selector:
+    matchLabels: {app.kubernetes.io/name: marline}
+  template:
+    metadata:
+      labels: {app.kubernetes.io/name: marline}
+    spec:
+      serviceAccountName: marline
+      priorityClassName: system-node-critical
+      terminationGracePeriodSeconds: 5
+      hostNetwork: true
+      # `explain` finds a pod's listening sockets through the host's processes.
+      hostPID: true
+      dnsPolicy: Default
+      nodeSelector: {kubernetes.io/os: linux}
+      tolerations:
+      - operator: Exists
+      containers:
+      - name: agent
+        image: $IMAGE
+        imagePullPolicy: IfNotPresent
+        args: $ARGS
+        env:
+        - name: MARLINE_NODE_NAME
+          valueFrom:
+            fieldRef: {fieldPath: spec.nodeName}
+        - {name: MARLINE_STATE_DIR, value: $STATE_DIR}
+        # Without privilege /proc/sys is read-only, and forwarding cannot be turned on.
+        securityContext: {privileged: true, readOnlyRootFilesystem: true}
+        resources:
+          requests: {cpu: 20m, memory: 32Mi}
+        livenessProbe:
+          httpGet: {host: $HEALTH_HOST, port: $HEALTH_PORT, path: /livez}
+          periodSeconds: 10
+          failureThreshold: 6
+        readinessProbe:
+          httpGet: {host: $HEALTH_HOST, port: $HEALTH_PORT, path: /readyz}
+          periodSeconds: 2
+          failureThreshold: 6
+        volumeMounts:
+        - {name: state, mountPath: $STATE_DIR}
+        - {name: cni-bin, mountPath: $CNI_BIN_DIR}
+        - {name: cni-conf, mountPath: $CNI_CONF_DIR}
+      volumes:
+      - name: state
+        hostPath: {path: $STATE_DIR, type: DirectoryOrCreate}
+      - name: cni-bin
+        hostPath: {path: $CNI_BIN_DIR, type: DirectoryOrCreate}
+      - name: cni-conf
+        hostPath: {path: $CNI_CONF_DIR, type: DirectoryOrCreate}
