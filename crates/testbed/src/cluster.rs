@@ -108,7 +108,9 @@ impl<'a> Cluster<'a> {
     }
 
     pub fn of(world: &'a World, mut nodes: Vec<Node>) -> Cluster<'a> {
-        nodes.iter_mut().for_each(|node| node.start(world));
+        for node in nodes.iter_mut() {
+            node.start(world);
+        }
         let api = Api::new(&nodes[0], &world.path("n1/kubeconfig"));
         for node in &nodes {
             eventually(true, || {

@@ -101,10 +101,13 @@ impl ControlPlane {
             ),
         );
         let line = format!(
-            "cd {folder}; exec kube-apiserver --etcd-servers http://127.0.0.1:2379 --advertise-address {address} \
-             --tls-cert-file server.crt --tls-private-key-file server.key --token-auth-file tokens --authorization-mode Node,RBAC \
-             --service-account-issuer https://kubernetes.default.svc --service-account-key-file server.pub \
-             --service-account-signing-key-file server.key --service-cluster-ip-range 10.96.0.0/12 --allow-privileged \
+            "cd {folder}; exec kube-apiserver --etcd-servers http://127.0.0.1:2379 \
+             --advertise-address {address} --tls-cert-file server.crt \
+             --tls-private-key-file server.key --token-auth-file tokens \
+             --authorization-mode Node,RBAC \
+             --service-account-issuer https://kubernetes.default.svc \
+             --service-account-key-file server.pub --service-account-signing-key-file server.key \
+             --service-cluster-ip-range 10.96.0.0/12 --allow-privileged \
              --kubelet-preferred-address-types InternalIP {flags}"
         );
         let mut server = world.start(

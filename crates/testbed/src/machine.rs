@@ -40,12 +40,14 @@ fn hierarchies() -> Vec<PathBuf> {
 }
 
 fn remove_cgroup(folder: &Path) -> bool {
-    fs::read_dir(folder)
+    for entry in fs::read_dir(folder)
         .into_iter()
         .flatten()
         .flatten()
         .filter(|entry| entry.path().is_dir())
-        .for_each(|entry| _ = remove_cgroup(&entry.path()));
+    {
+        _ = remove_cgroup(&entry.path());
+    }
     fs::remove_dir(folder).is_ok() || !folder.exists()
 }
 
@@ -207,7 +209,9 @@ fn build_image(world: &World) -> String {
     let script = r#"
         mkdir image/root/tmp; cd image
         cp "$(command -v busybox)" root/bin/
-        for applet in $(busybox --list | grep -vx busybox); do ln -s busybox "root/bin/$applet"; done
+        for applet in $(busybox --list | grep -vx busybox); do
+            ln -s busybox "root/bin/$applet"
+        done
         tar -C root -cf layer.tar bin tmp
         sha256sum layer.tar | cut -d' ' -f1"#;
     world.compile(
@@ -260,13 +264,11 @@ impl<'a> Stock<'a> {
         );
         let machines = [("n1", 11), ("n2", 12)].map(|(name, last)| {
             let mut machine = Machine::boot(world, world.host(name, last));
-            images.iter().for_each(|image| {
-                drop(
-                    machine
-                        .shell(&format!("ctr -n k8s.io images import {image}"))
-                        .ok(),
-                )
-            });
+            for image in images.iter() {
+                machine
+                    .shell(&format!("ctr -n k8s.io images import {image}"))
+                    .ok();
+            }
             machine.start_kubelet(&control.kubeconfig(name), kubelet_flags);
             machine
         });

@@ -12,7 +12,7 @@ use rustix::process::{Pid, Signal, kill_process, kill_process_group};
 use serde_json::Value;
 
 /// A deadline, not a measurement: tests share two cores with whole clusters.
-const PATIENCE: u64 = 30;
+const TIMEOUT: u64 = 30;
 
 /// Waits until `look` gives `wanted`.
 #[track_caller]
@@ -39,7 +39,7 @@ pub fn within<T: PartialEq<W> + Debug, W: Debug>(
 
 #[track_caller]
 pub fn eventually<T: PartialEq<W> + Debug, W: Debug>(wanted: W, look: impl FnMut() -> T) {
-    within(PATIENCE, wanted, look);
+    within(TIMEOUT, wanted, look);
 }
 
 #[derive(Debug)]

@@ -92,14 +92,16 @@ impl Drop for Server {
     fn drop(&mut self) {
         let _ = rustix::net::shutdown(&*self.0, rustix::net::Shutdown::Both);
         let _ = rustix::net::shutdown(&*self.1, rustix::net::Shutdown::Both);
-        self.2.drain(..).for_each(|thread| drop(thread.join()));
+        for thread in self.2.drain(..) {
+            let _ = thread.join();
+        }
     }
 }
 
 /// From the calling thread's namespace. Returns the connection after the server's first line.
-pub fn connect_here(target: SocketAddr, patience: Duration) -> (Reply, Option<TcpStream>) {
+pub fn connect_here(target: SocketAddr, timeout: Duration) -> (Reply, Option<TcpStream>) {
     let mut open = None;
-    let line = TcpStream::connect_timeout(&target, patience).and_then(|stream| {
+    let line = TcpStream::connect_timeout(&target, timeout).and_then(|stream| {
         stream.set_read_timeout(Some(Duration::from_secs(5)))?;
         let mut line = String::new();
         BufReader::new(&*open.insert(stream)).read_line(&mut line)?;

@@ -121,9 +121,9 @@ impl Drop for World {
             let text = String::from_utf8_lossy(&std::fs::read(log.path()).unwrap_or_default())
                 .into_owned();
             eprintln!("--- the end of the log of {}", log.file_name().display());
-            text.lines()
-                .skip(text.lines().count().saturating_sub(12))
-                .for_each(|line| eprintln!("{line:.300}"));
+            for line in text.lines().skip(text.lines().count().saturating_sub(12)) {
+                eprintln!("{line:.300}");
+            }
         }
     }
 }

@@ -40,6 +40,13 @@ pub fn start(world: &World, name: &str, last: u8, flags: &str) -> (Daemon, Api) 
     )
 }
 
+fn web_slices(api: &Api) -> Vec<Value> {
+    api.list("EndpointSlice", "default")
+        .into_iter()
+        .filter(|slice| slice["metadata"]["generateName"] == "web-")
+        .collect::<Vec<_>>()
+}
+
 fn slices_are_split_hinted_and_follow_their_pods(world: &World) {
     let (_daemon, api) = start(world, "n1", 11, "");
     let mut node = object("Node", "a", json!({}));
@@ -60,13 +67,7 @@ fn slices_are_split_hinted_and_follow_their_pods(world: &World) {
         pod["metadata"]["finalizers"] = json!(["test.invalid/hold"]);
         api.create(&pod);
     }
-    let slices = || {
-        api.list("EndpointSlice", "default")
-            .into_iter()
-            .filter(|slice| slice["metadata"]["generateName"] == "web-")
-            .collect::<Vec<_>>()
-    };
-    let before = slices();
+    let before = web_slices(&api);
     let mut sizes: Vec<_> = before
         .iter()
         .map(|slice| slice["endpoints"].as_array().unwrap().len())
@@ -81,8 +82,17 @@ fn slices_are_split_hinted_and_follow_their_pods(world: &World) {
         json!({"forZones": [{"name": "north"}], "forNodes": [{"name": "a"}]})
     );
 
+    a_terminating_pod_changes_one_slice(&api, &before);
+    api.delete("Service", "web");
+    assert_eq!(
+        (web_slices(&api).len(), api.get("Endpoints", "web")),
+        (0, Value::Null)
+    );
+}
+
+fn a_terminating_pod_changes_one_slice(api: &Api, before: &[Value]) {
     api.delete("Pod", "p7");
-    let changed: Vec<_> = slices()
+    let changed: Vec<_> = web_slices(api)
         .into_iter()
         .filter(|slice| !before.contains(slice))
         .collect();
@@ -106,16 +116,13 @@ fn slices_are_split_hinted_and_follow_their_pods(world: &World) {
             .len(),
         249
     );
-    api.delete("Service", "web");
-    assert_eq!(
-        (slices().len(), api.get("Endpoints", "web")),
-        (0, Value::Null)
-    );
 }
 
 fn a_service_cidr_grows_the_range_and_stays_while_used(world: &World) {
     let (_daemon, api) = start(world, "n1", 11, "--service-cidr 10.96.0.0/29");
-    (0..5).for_each(|number| drop(api.create(&service(&format!("s{number}"), json!({})))));
+    for number in 0..5 {
+        api.create(&service(&format!("s{number}"), json!({})));
+    }
     assert_eq!(
         api.try_create(&service("more", json!({}))).1["message"],
         "Internal error occurred: failed to allocate a serviceIP: range is full"
@@ -199,13 +206,13 @@ fn watch(api: &Api, version: &Value, more: &str) -> marline_testbed::api::Stream
 }
 
 fn annotate_heavily(api: &Api, times: usize) {
-    (0..times).for_each(|round| {
-        drop(api.patch(
+    for round in 0..times {
+        api.patch(
             "Service",
             "a",
             json!({"metadata": {"annotations": {"a": format!("{round}{}", "x".repeat(200_000))}}}),
-        ))
-    });
+        );
+    }
 }
 
 fn watches_resume_bookmark_and_expire(world: &World) {
@@ -229,9 +236,9 @@ fn watches_resume_bookmark_and_expire(world: &World) {
 
 fn pages_show_one_moment(world: &World) {
     let (_daemon, api) = start(world, "n1", 11, "");
-    ["a", "b", "c"]
-        .iter()
-        .for_each(|name| drop(api.create(&service(name, json!({})))));
+    for name in ["a", "b", "c"].iter() {
+        api.create(&service(name, json!({})));
+    }
     let page = |query: &str| {
         api.ok(
             "GET",

@@ -84,7 +84,8 @@ fn refuse_all(host: &Host, headers: &'static str) -> Arc<Mutex<Vec<Instant>>> {
 fn a_busy_api_is_asked_ever_less_often(world: &World) {
     world.write(
         "busy",
-        "current-context: c\ncontexts: [{name: c, context: {cluster: c}}]\nclusters: [{name: c, cluster: {server: 'http://127.0.0.1:8001'}}]",
+        "current-context: c\ncontexts: [{name: c, context: {cluster: c}}]\n\
+         clusters: [{name: c, cluster: {server: 'http://127.0.0.1:8001'}}]",
     );
     // A busy machine can only make a pause longer, so these are its least lengths.
     for (last, headers, least) in [

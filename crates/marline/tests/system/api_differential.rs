@@ -64,6 +64,24 @@ impl Side<'_> {
                 "causes": causes.collect::<BTreeSet<_>>(),
             });
         }
+        self.number_random_values(&mut answer, path);
+        let metadata = answer
+            .as_object_mut()
+            .unwrap()
+            .remove("metadata")
+            .unwrap_or_default();
+        answer.as_object_mut().unwrap().remove("details");
+        json!({
+            "code": code,
+            "object": answer,
+            "deleted": metadata["deletionTimestamp"].is_string(),
+            "finalizers": metadata["finalizers"],
+            "labels": metadata["labels"],
+        })
+    }
+
+    /// Replaces each address and port that was assigned at random with its number in `assigned`.
+    fn number_random_values(&mut self, answer: &mut Value, path: &str) {
         let known = self
             .assigned
             .entry(answer["metadata"]["uid"].to_string())
@@ -80,17 +98,18 @@ impl Side<'_> {
         let held = places.map(|place| answer.pointer(&format!("/spec/{place}")).cloned());
         if answer["kind"] == "Service" && !path.contains("dryRun") {
             let is_freed = |value: &&mut Value| !held.iter().flatten().any(|own| own == *value);
-            known
-                .iter_mut()
-                .filter(is_freed)
-                .for_each(|value| *value = Value::Null);
+            for value in known.iter_mut().filter(is_freed) {
+                *value = Value::Null;
+            }
         }
         for place in places {
             if let Some(value) = answer
                 .pointer_mut(&format!("/spec/{place}"))
                 .filter(|value| is_random(value))
             {
-                known.extend((!known.contains(value)).then(|| value.clone()));
+                if !known.contains(value) {
+                    known.push(value.clone());
+                }
                 *value = format!(
                     "assigned {}",
                     known.iter().position(|other| other == value).unwrap()
@@ -98,19 +117,6 @@ impl Side<'_> {
                 .into();
             }
         }
-        let metadata = answer
-            .as_object_mut()
-            .unwrap()
-            .remove("metadata")
-            .unwrap_or_default();
-        answer.as_object_mut().unwrap().remove("details");
-        json!({
-            "code": code,
-            "object": answer,
-            "deleted": metadata["deletionTimestamp"].is_string(),
-            "finalizers": metadata["finalizers"],
-            "labels": metadata["labels"],
-        })
     }
 }
 
@@ -140,12 +146,12 @@ impl Pair<'_> {
             self.hang_ups += 1;
             return false;
         }
-        self.differences.extend((real != ours).then(|| {
-            format!(
-                "{method} {path} {body}\n  before {}\n  theirs {real}\n  ours   {ours}",
-                json!(before)
-            )
-        }));
+        if real != ours {
+            let before = json!(before);
+            self.differences.push(format!(
+                "{method} {path} {body}\n  before {before}\n  theirs {real}\n  ours   {ours}"
+            ));
+        }
         real == ours
     }
 
@@ -162,9 +168,9 @@ impl Pair<'_> {
     }
 }
 
-fn table(pair: &mut Pair) {
+fn service_specs() -> Vec<Value> {
     let one = json!([{"port": 80}]);
-    let specs = [
+    vec![
         json!({}),
         json!({"ports": one}),
         json!({"ports": one, "clusterIP": "10.96.0.50"}),
@@ -221,12 +227,22 @@ fn table(pair: &mut Pair) {
         json!({"ports": one, "ipFamilies": ["IPv4", "IPv4", "IPv5"]}),
         json!({"ports": "80"}),
         json!({"ports": one, "foo": 1}),
-    ];
-    for (number, spec) in specs.into_iter().enumerate() {
+    ]
+}
+
+fn table(pair: &mut Pair) {
+    create_services(pair);
+    patch_and_delete_a_service(pair);
+    create_slices_and_policies(pair);
+}
+
+fn create_services(pair: &mut Pair) {
+    let one = json!([{"port": 80}]);
+    for (number, spec) in service_specs().into_iter().enumerate() {
         let service = object("Service", &format!("case{number}"), spec);
-        ["?dryRun=All&fieldValidation=Strict", ""]
-            .into_iter()
-            .for_each(|query| pair.create(&service, query));
+        for query in ["?dryRun=All&fieldValidation=Strict", ""] {
+            pair.create(&service, query);
+        }
     }
     // Headless, because kube-apiserver tries its whole range for a Service that has no name.
     for metadata in [
@@ -254,6 +270,9 @@ fn table(pair: &mut Pair) {
         JSON,
         &object("Service", "a", json!({"ports": one})),
     );
+}
+
+fn patch_and_delete_a_service(pair: &mut Pair) {
     for patch in [
         json!({"metadata": {"resourceVersion": "1"}}),
         json!({"metadata": {"name": "other"}}),
@@ -281,7 +300,9 @@ fn table(pair: &mut Pair) {
         );
     }
     pair.compare("DELETE", &path("Namespace", "default"), JSON, &Value::Null);
+}
 
+fn create_slices_and_policies(pair: &mut Pair) {
     for (number, (address, address_type)) in [
         ("10.1.0.1", "IPv4"),
         ("10.1.0.1", "IPv6"),
@@ -304,13 +325,13 @@ fn table(pair: &mut Pair) {
         }),
         json!({"podSelector": {"matchExpressions": [{"key": "a", "operator": "In"}]}}),
     ];
-    policies.into_iter().enumerate().for_each(|(number, spec)| {
-        pair.create(&object("NetworkPolicy", &format!("p{number}"), spec), "")
-    });
+    for (number, spec) in policies.into_iter().enumerate() {
+        pair.create(&object("NetworkPolicy", &format!("p{number}"), spec), "");
+    }
 }
 
-fn random_spec(random: &mut fastrand::Rng, whole: bool) -> Value {
-    let mut spec = json!({});
+/// Three lists of ports to choose from.
+fn random_port_lists(random: &mut fastrand::Rng) -> Value {
     let port = |random: &mut fastrand::Rng, name: &str| {
         json!({
             "name": name,
@@ -319,11 +340,16 @@ fn random_spec(random: &mut fastrand::Rng, whole: bool) -> Value {
             "nodePort": random.choice([0, 0, 0, 0, 30001, 30002, 30003]),
         })
     };
-    let ports = json!([
+    json!([
         [port(random, "a")],
         [port(random, "b")],
         [port(random, "a"), port(random, "b")]
-    ]);
+    ])
+}
+
+fn random_spec(random: &mut fastrand::Rng, whole: bool) -> Value {
+    let mut spec = json!({});
+    let ports = random_port_lists(random);
     let fields = [
         (
             "type",
@@ -458,9 +484,9 @@ fn random_sequence(pair: &mut Pair, seed: u64) {
         let agree = agree && clear_leftovers(pair, &name);
         // One difference must not drag others after it.
         if !agree {
-            pair.sides
-                .iter()
-                .for_each(|side| drop(side.api.send("DELETE", &place, JSON, &Value::Null)));
+            for side in pair.sides.iter() {
+                side.api.send("DELETE", &place, JSON, &Value::Null);
+            }
         }
     }
 }

@@ -93,17 +93,19 @@ fn each_version_gets_its_form_of_result(world: &World) {
     }
 }
 
-fn bad_input_gets_the_specifications_codes(world: &World) {
-    let cluster = Cluster::start(world, 1, "");
-    let (pod, plain) = (sandbox("a"), cluster.cni_config(0));
-    let cases: [(_, _, &[_], u64); 11] = [
-        (
-            "ADD",
-            with(&cluster, json!({"cniVersion": "0.2.0"})),
-            &[],
-            1,
-        ),
-        ("GC", with(&cluster, json!({"cniVersion": "1.0.0"})), &[], 1),
+/// A command, its configuration, its variables, and the error code that it must get.
+type BadCall = (
+    &'static str,
+    Value,
+    &'static [(&'static str, &'static str)],
+    u64,
+);
+
+fn bad_calls(cluster: &Cluster) -> [BadCall; 11] {
+    let plain = cluster.cni_config(0);
+    [
+        ("ADD", with(cluster, json!({"cniVersion": "0.2.0"})), &[], 1),
+        ("GC", with(cluster, json!({"cniVersion": "1.0.0"})), &[], 1),
         ("ADD", plain.clone(), &[("CNI_CONTAINERID", "")], 4),
         ("ADD", plain.clone(), &[("CNI_IFNAME", "a/b")], 4),
         ("ADD", plain.clone(), &[("CNI_NETNS", "/nowhere")], 4),
@@ -112,7 +114,7 @@ fn bad_input_gets_the_specifications_codes(world: &World) {
         (
             "ADD",
             with(
-                &cluster,
+                cluster,
                 json!({
                     "runtimeConfig": {
                         "portMappings": [{
@@ -129,7 +131,7 @@ fn bad_input_gets_the_specifications_codes(world: &World) {
         (
             "ADD",
             with(
-                &cluster,
+                cluster,
                 json!({"runtimeConfig": {"portMappings": [{"hostPort": 70000}]}}),
             ),
             &[],
@@ -137,13 +139,18 @@ fn bad_input_gets_the_specifications_codes(world: &World) {
         ),
         (
             "ADD",
-            with(&cluster, json!({"pad": "x".repeat(2 << 20)})),
+            with(cluster, json!({"pad": "x".repeat(2 << 20)})),
             &[],
             7,
         ),
         ("ADD", plain, &[("CNI_NETNS", "/proc/self/ns/net")], 100),
-    ];
-    for (command, config, variables, code) in cases {
+    ]
+}
+
+fn bad_input_gets_the_specifications_codes(world: &World) {
+    let cluster = Cluster::start(world, 1, "");
+    let pod = sandbox("a");
+    for (command, config, variables, code) in bad_calls(&cluster) {
         let finished = call(
             &world.marline,
             &cluster.nodes[0],
@@ -404,9 +411,9 @@ fn a_host_port_answers_on_the_public_network(world: &World) {
         &cluster.nodes[0].host,
         &cluster.nodes[1].host,
     ] {
-        [public, private]
-            .into_iter()
-            .for_each(|target| eventually("web", || ask(from, target).name()));
+        for target in [public, private] {
+            eventually("web", || ask(from, target).name());
+        }
     }
     world
         .shell(&outside, "ip route add 10.68.48.11 via 203.0.113.11")

@@ -23,13 +23,6 @@ const ZONES: [&str; 2] = ["north", "south"];
 
 fn random_change(cluster: &Cluster, random: &mut fastrand::Rng) {
     let name = format!("s{}", random.u8(0..6));
-    let address = |random: &mut fastrand::Rng, v6: bool| -> IpAddr {
-        if v6 {
-            [0xfd00, 1, 0, 0, 0, 0, 0, random.u16(1..25)].into()
-        } else {
-            [192, 168, 0, random.u8(1..25)].into()
-        }
-    };
     let try_delete = |kind: &str, name: &str| {
         drop(
             cluster
@@ -40,90 +33,9 @@ fn random_change(cluster: &Cluster, random: &mut fastrand::Rng) {
     match random.u8(0..17) {
         0 => try_delete("Service", &name),
         1 => try_delete("EndpointSlice", &format!("{name}-4")),
-        2..6 => {
-            let mut spec = json!({
-                "type": "LoadBalancer",
-                "ipFamilyPolicy": "PreferDualStack",
-                "externalTrafficPolicy": random.choice(["Local", "Cluster"]),
-                "internalTrafficPolicy": random.choice(["Local", "Cluster"]),
-            });
-            spec["externalIPs"] = json!([format!("198.51.100.{}", random.u8(1..3))]);
-            spec["loadBalancerSourceRanges"] = (0..random.u8(0..4))
-                .map(|_| {
-                    random.choice([
-                        "10.0.0.0/8",
-                        "10.0.0.0/9",
-                        "10.128.0.0/9",
-                        "10.1.2.3/32",
-                        "0.0.0.0/0",
-                        "fd00::/8",
-                    ])
-                })
-                .collect();
-            if random.bool() {
-                (spec["sessionAffinity"], spec["sessionAffinityConfig"]) = (
-                    "ClientIP".into(),
-                    json!({
-                        "clientIP": {"timeoutSeconds": random.u8(1..4)},
-                    }),
-                );
-            }
-            let mut record = service(
-                &name,
-                if random.u8(0..4) == 0 {
-                    json!({
-                        "ipFamilyPolicy": "PreferDualStack",
-                    })
-                } else {
-                    spec
-                },
-            );
-            let ports = record["spec"]["ports"].as_array_mut().unwrap();
-            ports.truncate(random.usize(1..4));
-            ports[0]["port"] = random.u16(80..82).into();
-            if random.u8(0..8) == 0 {
-                record["metadata"]["labels"] = json!({
-                    "service.kubernetes.io/service-proxy-name": "other",
-                });
-            }
-            cluster.api.put(&record);
-        }
-        6 => drop(cluster.api.send(
-            "PATCH",
-            &(path("Service", &name) + "/status"),
-            marline_testbed::api::MERGE,
-            &json!({
-                "status": {
-                    "loadBalancer": {
-                        "ingress": [{
-                            "ip": format!("198.51.100.{}", random.u8(1..4)),
-                            "ipMode": random.choice(["VIP", "VIP", "Proxy"]),
-                        }],
-                    },
-                },
-            }),
-        )),
-        7 => {
-            let peer = json!({
-                "podSelector": {"matchLabels": {"app": random.u8(0..3).to_string()}},
-            });
-            let (peers, ports) = (
-                json!([
-                    peer,
-                    {"ipBlock": {"cidr": "10.0.0.0/8", "except": ["10.1.0.0/16"]}},
-                ]),
-                json!([{"port": "web"}, {"port": 1, "endPort": random.u8(1..9)}]),
-            );
-            cluster.api.put(&object(
-                "NetworkPolicy",
-                &name,
-                json!({
-                    "podSelector": {"matchLabels": {"app": random.u8(0..3).to_string()}},
-                    "ingress": [{"from": peers, "ports": ports}],
-                    "egress": [{"to": peers, "ports": ports}],
-                }),
-            ));
-        }
+        2..6 => put_random_service(cluster, random, &name),
+        6 => set_random_ingress(cluster, random, &name),
+        7 => put_random_policy(cluster, random, &name),
         8 if random.bool() => try_delete("NetworkPolicy", &name),
         8 | 9 => drop(cluster.api.patch(
             "Pod",
@@ -147,31 +59,109 @@ fn random_change(cluster: &Cluster, random: &mut fastrand::Rng) {
                 "cidrs": ["172.30.0.0/24"],
             }),
         ))),
-        _ => {
-            let (v6, hinted) = (random.bool(), random.bool());
-            let count = if random.u8(0..3) == 0 {
-                random.u8(20..60)
-            } else {
-                random.u8(0..4)
-            };
-            let member = |_| {
-                let mut member =
-                    endpoint(address(random, v6), random.choice(["n1", "n2"]).unwrap());
-                member["conditions"] = json!({
-                    "ready": random.u8(0..4) > 0,
-                    "serving": random.bool(),
-                    "terminating": random.bool(),
-                });
-                if hinted {
-                    member["hints"] = json!({"forZones": [{"name": random.choice(ZONES)}]});
-                }
-                member
-            };
-            cluster
-                .api
-                .put(&slice(&name, &(0..count).map(member).collect::<Vec<_>>()));
-        }
+        _ => put_random_slice(cluster, random, &name),
     }
+}
+
+fn put_random_service(cluster: &Cluster, random: &mut fastrand::Rng, name: &str) {
+    let mut spec = json!({
+        "type": "LoadBalancer",
+        "ipFamilyPolicy": "PreferDualStack",
+        "externalTrafficPolicy": random.choice(["Local", "Cluster"]),
+        "internalTrafficPolicy": random.choice(["Local", "Cluster"]),
+    });
+    spec["externalIPs"] = json!([format!("198.51.100.{}", random.u8(1..3))]);
+    spec["loadBalancerSourceRanges"] = (0..random.u8(0..4))
+        .map(|_| {
+            random.choice([
+                "10.0.0.0/8",
+                "10.0.0.0/9",
+                "10.128.0.0/9",
+                "10.1.2.3/32",
+                "0.0.0.0/0",
+                "fd00::/8",
+            ])
+        })
+        .collect();
+    if random.bool() {
+        spec["sessionAffinity"] = "ClientIP".into();
+        spec["sessionAffinityConfig"] = json!({"clientIP": {"timeoutSeconds": random.u8(1..4)}});
+    }
+    if random.u8(0..4) == 0 {
+        spec = json!({"ipFamilyPolicy": "PreferDualStack"});
+    }
+    let mut record = service(name, spec);
+    let ports = record["spec"]["ports"].as_array_mut().unwrap();
+    ports.truncate(random.usize(1..4));
+    ports[0]["port"] = random.u16(80..82).into();
+    if random.u8(0..8) == 0 {
+        record["metadata"]["labels"] = json!({
+            "service.kubernetes.io/service-proxy-name": "other",
+        });
+    }
+    cluster.api.put(&record);
+}
+
+fn set_random_ingress(cluster: &Cluster, random: &mut fastrand::Rng, name: &str) {
+    let ingress = json!({
+        "ip": format!("198.51.100.{}", random.u8(1..4)),
+        "ipMode": random.choice(["VIP", "VIP", "Proxy"]),
+    });
+    let patch = json!({"status": {"loadBalancer": {"ingress": [ingress]}}});
+    let path = path("Service", name) + "/status";
+    cluster
+        .api
+        .send("PATCH", &path, marline_testbed::api::MERGE, &patch);
+}
+
+fn put_random_policy(cluster: &Cluster, random: &mut fastrand::Rng, name: &str) {
+    let peer = json!({
+        "podSelector": {"matchLabels": {"app": random.u8(0..3).to_string()}},
+    });
+    let (peers, ports) = (
+        json!([
+            peer,
+            {"ipBlock": {"cidr": "10.0.0.0/8", "except": ["10.1.0.0/16"]}},
+        ]),
+        json!([{"port": "web"}, {"port": 1, "endPort": random.u8(1..9)}]),
+    );
+    let spec = json!({
+        "podSelector": {"matchLabels": {"app": random.u8(0..3).to_string()}},
+        "ingress": [{"from": peers, "ports": ports}],
+        "egress": [{"to": peers, "ports": ports}],
+    });
+    cluster.api.put(&object("NetworkPolicy", name, spec));
+}
+
+fn put_random_slice(cluster: &Cluster, random: &mut fastrand::Rng, name: &str) {
+    let address = |random: &mut fastrand::Rng, v6: bool| -> IpAddr {
+        if v6 {
+            [0xfd00, 1, 0, 0, 0, 0, 0, random.u16(1..25)].into()
+        } else {
+            [192, 168, 0, random.u8(1..25)].into()
+        }
+    };
+    let (v6, hinted) = (random.bool(), random.bool());
+    let count = if random.u8(0..3) == 0 {
+        random.u8(20..60)
+    } else {
+        random.u8(0..4)
+    };
+    let member = |_| {
+        let mut member = endpoint(address(random, v6), random.choice(["n1", "n2"]).unwrap());
+        member["conditions"] = json!({
+            "ready": random.u8(0..4) > 0,
+            "serving": random.bool(),
+            "terminating": random.bool(),
+        });
+        if hinted {
+            member["hints"] = json!({"forZones": [{"name": random.choice(ZONES)}]});
+        }
+        member
+    };
+    cluster
+        .api
+        .put(&slice(name, &(0..count).map(member).collect::<Vec<_>>()));
 }
 
 /// The lines that only one of the two has.

@@ -43,6 +43,23 @@ fn every_record_of_the_specification_is_served(world: &World) {
         &format!("{} --cluster-domain k8s.test", crate::services::DUAL_STACK),
     );
     let client = cluster.pod(0, "client", "");
+    create_services_and_pods(&cluster);
+    eventually(200, || {
+        short(world, &client, "big.default.svc.k8s.test").len()
+    });
+    assert_has(
+        &dig(world, &client, "+ignore +noedns big.default.svc.k8s.test"),
+        &[" tc "],
+    );
+    each_record_is_answered(world, &client);
+    negative_answers_carry_the_soa(world, &client);
+    send_mangled_queries(&client);
+    eventually(["10.96.0.50"], || {
+        short(world, &client, "web.default.svc.k8s.test")
+    });
+}
+
+fn create_services_and_pods(cluster: &Cluster) {
     let ports = json!([{"name": "sql", "port": 80, "targetPort": 5432}]);
     cluster.api.create(&service(
         "web",
@@ -85,13 +102,9 @@ fn every_record_of_the_specification_is_served(world: &World) {
             .map(|last| endpoint([192, 168, 8, last].into(), "n9"))
             .collect::<Vec<_>>(),
     ));
-    eventually(200, || {
-        short(world, &client, "big.default.svc.k8s.test").len()
-    });
-    assert_has(
-        &dig(world, &client, "+ignore +noedns big.default.svc.k8s.test"),
-        &[" tc "],
-    );
+}
+
+fn each_record_is_answered(world: &World, client: &Host) {
     let cases: [(&str, &[&str]); 15] = [
         ("WEB.default.svc.k8s.test", &["10.96.0.50"]),
         ("+tcp web.default.svc.k8s.test AAAA", &["fd00:2::50"]),
@@ -128,8 +141,13 @@ fn every_record_of_the_specification_is_served(world: &World) {
         ("dns-version.k8s.test TXT", &["\"1.1.0\""]),
     ];
     for (question, expected) in cases {
-        (0..3).for_each(|_| assert_eq!(short(world, &client, question), expected, "{question}"));
+        for _ in 0..3 {
+            assert_eq!(short(world, client, question), expected, "{question}");
+        }
     }
+}
+
+fn negative_answers_carry_the_soa(world: &World, client: &Host) {
     for (question, status) in [
         ("db-1.db.default.svc.k8s.test", "NXDOMAIN"),
         ("web.other.svc.k8s.test", "NXDOMAIN"),
@@ -137,7 +155,7 @@ fn every_record_of_the_specification_is_served(world: &World) {
         ("default.svc.k8s.test", "NOERROR"),
     ] {
         assert_has(
-            &dig(world, &client, question),
+            &dig(world, client, question),
             &[
                 status,
                 "ANSWER: 0",
@@ -148,32 +166,23 @@ fn every_record_of_the_specification_is_served(world: &World) {
         );
     }
     assert_has(
-        &dig(world, &client, "+edns=1 +noednsneg k8s.test"),
+        &dig(world, client, "+edns=1 +noednsneg k8s.test"),
         &["BADVERS"],
     );
-    let (socket, mut random) = (
-        udp_socket(&client, ([10, 96, 0, 10], 53).into()),
-        fastrand::Rng::with_seed(4),
-    );
+}
+
+fn send_mangled_queries(client: &Host) {
+    let socket = udp_socket(client, ([10, 96, 0, 10], 53).into());
+    let mut random = fastrand::Rng::with_seed(4);
     for _ in 0..3000 {
-        socket
-            .send(
-                &question("web.default.svc.k8s.test", 1)
-                    .iter()
-                    .map(|byte| {
-                        if random.u8(0..12) == 0 {
-                            random.u8(..)
-                        } else {
-                            *byte
-                        }
-                    })
-                    .collect::<Vec<_>>(),
-            )
-            .unwrap();
+        let mut query = question("web.default.svc.k8s.test", 1);
+        for byte in &mut query {
+            if random.u8(0..12) == 0 {
+                *byte = random.u8(..);
+            }
+        }
+        socket.send(&query).unwrap();
     }
-    eventually(["10.96.0.50"], || {
-        short(world, &client, "web.default.svc.k8s.test")
-    });
 }
 
 pub fn question(name: &str, kind: u8) -> Vec<u8> {
@@ -293,19 +302,23 @@ fn paired_queries_never_meet_connection_tracking(world: &World) {
             socket
                 .set_read_timeout(Some(std::time::Duration::from_secs(4)))
                 .unwrap();
-            [1, 28].into_iter().for_each(|kind| {
+            for kind in [1, 28] {
                 _ = socket
                     .send_to(
                         &question("kubernetes.default.svc.cluster.local", kind),
                         "10.96.0.10:53",
                     )
-                    .unwrap()
-            });
-            (0..2).for_each(|_| assert!(socket.recv(&mut [0; 512]).unwrap() > 12));
+                    .unwrap();
+            }
+            for _ in 0..2 {
+                assert!(socket.recv(&mut [0; 512]).unwrap() > 12);
+            }
         }
     };
     std::thread::scope(|scope| {
-        (0..2).for_each(|_| drop(scope.spawn(|| client.namespace.run(pairs).unwrap())))
+        for _ in 0..2 {
+            scope.spawn(|| client.namespace.run(pairs).unwrap());
+        }
     });
     assert_eq!(
         cluster.sh(

@@ -98,9 +98,9 @@ fn other_names_go_upstream_through_a_cache(world: &World) {
     ] {
         assert_eq!(short(world, &client, name), [expected]);
     }
-    ["missing.example", "nothing.cluster.local", "-x 10.96.9.9"]
-        .iter()
-        .for_each(|name| assert_has(&dig(world, &client, name), &["NXDOMAIN"]));
+    for name in ["missing.example", "nothing.cluster.local", "-x 10.96.9.9"].iter() {
+        assert_has(&dig(world, &client, name), &["NXDOMAIN"]);
+    }
     assert_eq!(
         general
             .lock()
@@ -110,7 +110,9 @@ fn other_names_go_upstream_through_a_cache(world: &World) {
             .collect::<Vec<_>>(),
         ["a.example", "notcorp.example", "missing.example"]
     );
-    (0..20).for_each(|number| drop(short(world, &client, &format!("n{number}.example"))));
+    for number in 0..20 {
+        short(world, &client, &format!("n{number}.example"));
+    }
     let (ports, ids): (std::collections::HashSet<_>, std::collections::HashSet<_>) = general
         .lock()
         .unwrap()
@@ -190,7 +192,9 @@ fn queries_fall_back_to_the_service_while_the_agent_is_away(world: &World) {
         )
     };
     assert_eq!(ask_as_host(&cluster).first().unwrap(), "192.0.2.53");
-    [0, 1].into_iter().for_each(|node| cluster.restart(node));
+    for node in [0, 1] {
+        cluster.restart(node);
+    }
     eventually(["10.96.0.1"], ask);
     eventually(["10.96.0.1"], || ask_as_host(&cluster));
 }
@@ -235,22 +239,7 @@ fn a_search_domain_that_answers_is_blamed(world: &World) {
                 .code
                 == 0
         });
-        let explanation = cluster
-            .on(0, "marline explain www.example.org -o json")
-            .finished()
-            .json();
-        assert_has(
-            &explanation["path"].to_string(),
-            &[
-                "www.example.org.default.svc.cluster.local: no such name",
-                &format!("www.example.org.{suffix}:"),
-            ],
-        );
-        assert_eq!(
-            explanation["findings"][0]["code"].as_str(),
-            (!said.is_empty()).then_some("search-suffix")
-        );
-        assert_has(&explanation["findings"].to_string(), &[said]);
+        explain_blames_the_suffix(&cluster, suffix, said);
         let first = cluster
             .on(0, "marline run client -- getent ahostsv4 www.example.org")
             .finished()
@@ -262,6 +251,26 @@ fn a_search_domain_that_answers_is_blamed(world: &World) {
         );
         assert_eq!(with_musl("www.example.org"), by_musl);
     }
+}
+
+/// With nothing `said`, there must be no finding.
+fn explain_blames_the_suffix(cluster: &Cluster, suffix: &str, said: &str) {
+    let explanation = cluster
+        .on(0, "marline explain www.example.org -o json")
+        .finished()
+        .json();
+    assert_has(
+        &explanation["path"].to_string(),
+        &[
+            "www.example.org.default.svc.cluster.local: no such name",
+            &format!("www.example.org.{suffix}:"),
+        ],
+    );
+    assert_eq!(
+        explanation["findings"][0]["code"].as_str(),
+        (!said.is_empty()).then_some("search-suffix")
+    );
+    assert_has(&explanation["findings"].to_string(), &[said]);
 }
 
 fn the_first_upstream_stays_first_after_a_failure_and_may_be_slow(world: &World) {

@@ -24,28 +24,9 @@ tests! {
 /// n1 and n2 stay healthy but for their daemons; n3, behind the tunnel, loses its link, its Node
 /// and its memory. `FAULT_SECONDS` and `FAULT_SEED` make a longer or another run.
 fn faults_lose_no_write_no_address_and_no_healthy_connection(world: &World) {
-    let setting = |name: &str, default: u64| {
-        std::env::var(name).map_or(default, |text| text.parse().unwrap())
-    };
-    let (mut random, end) = (
-        fastrand::Rng::with_seed(setting("FAULT_SEED", 1)),
-        Instant::now() + Duration::from_secs(setting("FAULT_SECONDS", 30)),
-    );
-    // n2's agent then lives through the rest, so that what it leaks adds up.
-    let spared_from = Instant::now() + (end - Instant::now()) / 4;
-    let usage = |cluster: &Cluster, node: usize| {
-        let daemon = cluster.nodes[node].daemon.as_ref().unwrap();
-        (daemon.mebibytes(), daemon.descriptors())
-    };
-    let boot = |index: usize| {
-        let mode = ["auto", "auto", "vxlan"][index];
-        Node::new(
-            world,
-            index,
-            &format!("--pod-cidr 10.244.0.0/24 --block-grace 1s --encapsulation {mode}"),
-        )
-    };
-    let mut cluster = Cluster::of(world, (0..3).map(boot).collect());
+    let started = Instant::now();
+    let length = Duration::from_secs(setting("FAULT_SECONDS", 30));
+    let cluster = Cluster::of(world, (0..3).map(|index| boot(world, index)).collect());
     let [client, server, guarded] = [
         (0, "client", ""),
         (1, "server", "app=server"),
@@ -65,191 +46,266 @@ fn faults_lose_no_write_no_address_and_no_healthy_connection(world: &World) {
             "ingress": [{"from": [{"podSelector": {"matchLabels": {"app": "churn"}}}]}],
         }),
     ));
-    (0..3).for_each(|node| await_sync(&cluster, node));
+    for node in 0..3 {
+        await_sync(&cluster, node);
+    }
     let forbidden = count(world, &guarded, "input", "meta l4proto tcp");
-    let (allowed, denied) = (
-        [
-            Load::start(&client, target, 50),
-            Load::start(&cluster.nodes[1], target, 20),
-        ],
-        Load::start(&client, guarded.port(), 20),
-    );
+    let allowed = [
+        Load::start(&client, target, 50),
+        Load::start(&cluster.nodes[1], target, 20),
+    ];
+    let denied = Load::start(&client, guarded.port(), 20);
 
-    let (mut written, mut pods) = (
-        BTreeMap::<String, Option<Value>>::new(),
-        Vec::<(usize, Pod)>::new(),
-    );
-    for step in (0..).take_while(|_| Instant::now() < end) {
-        let node = random.usize(0..3);
-        match random.u8(0..16) {
-            0 if node == 1 && Instant::now() > spared_from => {}
-            0 => cluster.restart(node),
-            // The API dies in the middle of writes, and comes back without its watch history.
-            1 => {
-                std::thread::scope(|scope| {
-                    scope.spawn(|| {
-                        std::thread::sleep(Duration::from_millis(step % 40));
-                        cluster.nodes[0]
-                            .daemon
-                            .as_ref()
-                            .unwrap()
-                            .signal(rustix::process::Signal::KILL);
-                    });
-                    for name in (0..8).map(|number| format!("w{step}-{number}")) {
-                        if let Ok((201, stored)) = cluster.api.try_send(
-                            "POST",
-                            &collection("Service", "default"),
-                            JSON,
-                            service(&name, json!({})).to_string().as_bytes(),
-                        ) {
-                            written.insert(name, Some(stored));
-                        }
-                    }
-                });
-                cluster.restart(0);
-            }
-            2 => {
-                world
-                    .shell(&world.switch, "ip link set priv0-13 down; sleep 0.4")
-                    .ok();
-                if random.bool() {
-                    cluster.restart(0);
-                }
-                world.shell(&world.switch, "ip link set priv0-13 up").ok();
-            }
-            // A reboot: the namespaces go, and the disk stays. Half the time the Node is deleted
-            // too.
-            3 => {
-                cluster.kill(2);
-                pods.extract_if(.., |(node, _)| *node == 2)
-                    .for_each(|(_, pod)| cluster.api.delete("Pod", &pod.name));
-                let unplug = "ip link del priv0-13; ip link del pub0-13; ip netns del n3";
-                world.shell(&world.switch, unplug).ok();
-                cluster.nodes[2] = boot(2);
-                if random.bool() {
-                    cluster.api.delete("Node", "n3");
-                    std::thread::sleep(Duration::from_millis(random.u64(0..2500)));
-                }
-                cluster.restart(2);
-            }
-            4..9 if pods.len() < 40 => {
-                let name = format!("p{step}");
-                let (host, added) = cluster.add(
-                    node,
-                    &marline_testbed::objects::pod(&name, &cluster.nodes[node].name, "app=churn"),
-                    Value::Null,
-                );
-                if added.code == 0 {
-                    let addresses = marline_testbed::cni::addresses(&added);
-                    cluster
-                        .api
-                        .patch("Pod", &name, marline_testbed::objects::running(&addresses));
-                    pods.push((
-                        node,
-                        Pod {
-                            host,
-                            addresses,
-                            server: None,
-                        },
-                    ));
-                } else {
-                    assert_eq!(added.json()["code"], 11, "{added:?}");
-                    cluster.api.delete("Pod", &name);
-                }
-            }
-            4..12 if !pods.is_empty() => {
-                let (node, pod) = pods.swap_remove(random.usize(..pods.len()));
-                cluster.remove(node, pod);
-            }
-            _ => {
-                for (name, stored) in written
-                    .iter_mut()
-                    .filter(|(_, stored)| stored.is_some())
-                    .take(2)
-                {
-                    assert_eq!(Some(cluster.api.get("Service", name)), stored.take());
-                    cluster.api.delete("Service", name);
-                }
-            }
-        }
-        let all = pods
-            .iter()
-            .map(|(_, pod)| pod)
-            .chain([&client, &server, &guarded]);
+    let mut chaos = Chaos {
+        cluster,
+        random: fastrand::Rng::with_seed(setting("FAULT_SEED", 1)),
+        spared_from: started + length / 4,
+        written: BTreeMap::new(),
+        pods: Vec::new(),
+    };
+    for step in (0..).take_while(|_| started.elapsed() < length) {
+        chaos.step(step);
+        let all = chaos.pods().chain([&client, &server, &guarded]);
         assert_eq!(
             all.map(Pod::ip).collect::<HashSet<_>>().len(),
-            pods.len() + 3,
+            chaos.pods.len() + 3,
             "an address has two owners after step {step}"
         );
     }
     allowed.into_iter().for_each(Load::assert_none_lost);
     let (tried, refused) = denied.finish();
     assert_eq!((refused.len(), forbidden()), (tried, 0));
-    written.iter().for_each(|(name, stored)| {
-        assert_eq!(
-            cluster.api.get("Service", name),
-            stored.clone().unwrap_or_default()
-        )
-    });
-    pods.iter()
-        .for_each(|(_, pod)| eventually("server", || ask(pod, target).name()));
-
-    // An empty block is given back a moment later, which changes every node's routes.
-    let held = |block: &Value| {
-        pods.iter()
-            .map(|(_, pod)| pod)
-            .chain([&client, &server])
-            .any(|pod| {
-                block["spec"]["cidr"]
-                    .as_str()
-                    .unwrap()
-                    .parse::<ipnet::IpNet>()
-                    .unwrap()
-                    .contains(&pod.ip())
-            })
-    };
-    eventually(true, || {
-        cluster.api.list("AddressBlock", "").iter().all(held)
-    });
-    // Each kind has a watch of its own, and any of them may still be catching up.
-    let churned: BTreeSet<_> = pods.iter().map(|(_, pod)| pod.ip().to_string()).collect();
-    eventually(churned, || {
-        let line = "nft list table ip marline-policy | sed -n '/set pods-/,/^\t}/p' | grep -oE \
-                    '10[.0-9]{8,}' || :";
-        cluster
-            .sh(1, line)
-            .lines()
-            .map(str::to_owned)
-            .collect::<BTreeSet<_>>()
-    });
-    for node in [1, 2, 0] {
-        let is_foreign = |block: &&Value| block["spec"]["node"] != cluster.nodes[node].name;
-        let foreign = cluster
-            .api
-            .list("AddressBlock", "")
-            .iter()
-            .filter(is_foreign)
-            .count();
-        eventually(foreign.to_string(), || {
-            cluster.sh(node, "ip route | grep -c '^10.244.* via' || :")
-        });
-        let known = "nft list set ip marline-pods nodes | grep -o '10.68.48.1.' | wc -l";
-        eventually("2", || cluster.sh(node, known));
-        await_sync(&cluster, node);
-        let (grown, before) = (cluster.kernel_state(node), usage(&cluster, node));
-        cluster.kill(node);
-        cluster.sh(node, "nft flush ruleset; ip route flush proto 109");
-        cluster.restart(node);
-        assert_eq!(differences(&grown, &cluster.kernel_state(node)), [""; 0]);
-        let fresh = usage(&cluster, node);
-        eprintln!(
-            "n{}: {before:?} MiB and descriptors, and {fresh:?} when fresh",
-            node + 1
-        );
-        assert!(before.0 < fresh.0 + 8.0);
-        // Most of the API's descriptors are its peers' watches, which return after a pause.
-        eventually(true, || before.1 <= usage(&cluster, node).1 + 6);
+    chaos.assert_no_write_is_lost();
+    for pod in chaos.pods() {
+        eventually("server", || ask(pod, target).name());
     }
+    chaos.await_calm([&client, &server]);
+    for node in [1, 2, 0] {
+        assert_equals_a_fresh_start(&mut chaos.cluster, node);
+    }
+}
+
+fn setting(name: &str, default: u64) -> u64 {
+    std::env::var(name).map_or(default, |text| text.parse().unwrap())
+}
+
+fn boot(world: &World, index: usize) -> Node {
+    let mode = ["auto", "auto", "vxlan"][index];
+    Node::new(
+        world,
+        index,
+        &format!("--pod-cidr 10.244.0.0/24 --block-grace 1s --encapsulation {mode}"),
+    )
+}
+
+/// A cluster under random faults, and what must outlast them.
+struct Chaos<'a> {
+    cluster: Cluster<'a>,
+    random: fastrand::Rng,
+    /// From then on n2's agent is not restarted, so that what it leaks adds up.
+    spared_from: Instant,
+    /// Each Service whose creation was acknowledged, or `None` once it is deleted.
+    written: BTreeMap<String, Option<Value>>,
+    /// Each with its node.
+    pods: Vec<(usize, Pod)>,
+}
+
+impl Chaos<'_> {
+    fn pods(&self) -> impl Iterator<Item = &Pod> {
+        self.pods.iter().map(|(_, pod)| pod)
+    }
+
+    fn step(&mut self, step: u64) {
+        let node = self.random.usize(0..3);
+        match self.random.u8(0..16) {
+            0 if node == 1 && Instant::now() > self.spared_from => {}
+            0 => self.cluster.restart(node),
+            1 => self.kill_the_api_amid_writes(step),
+            2 => self.cut_the_link_of_n3(),
+            3 => self.reboot_n3(),
+            4..9 if self.pods.len() < 40 => self.add_pod(node, step),
+            4..12 if !self.pods.is_empty() => {
+                let (node, pod) = self.pods.swap_remove(self.random.usize(..self.pods.len()));
+                self.cluster.remove(node, pod);
+            }
+            _ => self.delete_services(),
+        }
+    }
+
+    /// The API comes back without its watch history.
+    fn kill_the_api_amid_writes(&mut self, step: u64) {
+        let Chaos {
+            cluster, written, ..
+        } = self;
+        std::thread::scope(|scope| {
+            scope.spawn(|| {
+                std::thread::sleep(Duration::from_millis(step % 40));
+                cluster.nodes[0]
+                    .daemon
+                    .as_ref()
+                    .unwrap()
+                    .signal(rustix::process::Signal::KILL);
+            });
+            for name in (0..8).map(|number| format!("w{step}-{number}")) {
+                if let Ok((201, stored)) = cluster.api.try_send(
+                    "POST",
+                    &collection("Service", "default"),
+                    JSON,
+                    service(&name, json!({})).to_string().as_bytes(),
+                ) {
+                    written.insert(name, Some(stored));
+                }
+            }
+        });
+        cluster.restart(0);
+    }
+
+    fn cut_the_link_of_n3(&mut self) {
+        let Chaos {
+            cluster, random, ..
+        } = self;
+        let world = cluster.world;
+        world
+            .shell(&world.switch, "ip link set priv0-13 down; sleep 0.4")
+            .ok();
+        if random.bool() {
+            cluster.restart(0);
+        }
+        world.shell(&world.switch, "ip link set priv0-13 up").ok();
+    }
+
+    /// The namespaces go, and the disk stays. Half the time the Node is deleted too.
+    fn reboot_n3(&mut self) {
+        let Chaos {
+            cluster,
+            random,
+            pods,
+            ..
+        } = self;
+        let world = cluster.world;
+        cluster.kill(2);
+        for (_, pod) in pods.extract_if(.., |(node, _)| *node == 2) {
+            cluster.api.delete("Pod", &pod.name);
+        }
+        let unplug = "ip link del priv0-13; ip link del pub0-13; ip netns del n3";
+        world.shell(&world.switch, unplug).ok();
+        cluster.nodes[2] = boot(world, 2);
+        if random.bool() {
+            cluster.api.delete("Node", "n3");
+            std::thread::sleep(Duration::from_millis(random.u64(0..2500)));
+        }
+        cluster.restart(2);
+    }
+
+    fn add_pod(&mut self, node: usize, step: u64) {
+        let Chaos { cluster, pods, .. } = self;
+        let name = format!("p{step}");
+        let (host, added) = cluster.add(
+            node,
+            &marline_testbed::objects::pod(&name, &cluster.nodes[node].name, "app=churn"),
+            Value::Null,
+        );
+        if added.code == 0 {
+            let addresses = marline_testbed::cni::addresses(&added);
+            cluster
+                .api
+                .patch("Pod", &name, marline_testbed::objects::running(&addresses));
+            pods.push((
+                node,
+                Pod {
+                    host,
+                    addresses,
+                    server: None,
+                },
+            ));
+        } else {
+            assert_eq!(added.json()["code"], 11, "{added:?}");
+            cluster.api.delete("Pod", &name);
+        }
+    }
+
+    fn delete_services(&mut self) {
+        let Chaos {
+            cluster, written, ..
+        } = self;
+        for (name, stored) in written
+            .iter_mut()
+            .filter(|(_, stored)| stored.is_some())
+            .take(2)
+        {
+            assert_eq!(Some(cluster.api.get("Service", name)), stored.take());
+            cluster.api.delete("Service", name);
+        }
+    }
+
+    fn assert_no_write_is_lost(&self) {
+        for (name, stored) in &self.written {
+            assert_eq!(
+                self.cluster.api.get("Service", name),
+                stored.clone().unwrap_or_default()
+            );
+        }
+    }
+
+    /// Waits until the last faults have had all their effects.
+    fn await_calm(&self, steady_pods: [&Pod; 2]) {
+        let Chaos { cluster, pods, .. } = self;
+        // An empty block is given back a moment later, which changes every node's routes.
+        let held = |block: &Value| {
+            let cidr: ipnet::IpNet = block["spec"]["cidr"].as_str().unwrap().parse().unwrap();
+            self.pods()
+                .chain(steady_pods)
+                .any(|pod| cidr.contains(&pod.ip()))
+        };
+        eventually(true, || {
+            cluster.api.list("AddressBlock", "").iter().all(held)
+        });
+        // Each kind has a watch of its own, and any of them may still be catching up.
+        let churned: BTreeSet<_> = pods.iter().map(|(_, pod)| pod.ip().to_string()).collect();
+        eventually(churned, || {
+            let line = "nft list table ip marline-policy | sed -n '/set pods-/,/^\t}/p' | grep -oE \
+                    '10[.0-9]{8,}' || :";
+            cluster
+                .sh(1, line)
+                .lines()
+                .map(str::to_owned)
+                .collect::<BTreeSet<_>>()
+        });
+    }
+}
+
+/// The node's kernel state must be that of a fresh start, and its agent must have leaked nothing.
+fn assert_equals_a_fresh_start(cluster: &mut Cluster, node: usize) {
+    let usage = |cluster: &Cluster, node: usize| {
+        let daemon = cluster.nodes[node].daemon.as_ref().unwrap();
+        (daemon.mebibytes(), daemon.descriptors())
+    };
+    let is_foreign = |block: &&Value| block["spec"]["node"] != cluster.nodes[node].name;
+    let foreign = cluster
+        .api
+        .list("AddressBlock", "")
+        .iter()
+        .filter(is_foreign)
+        .count();
+    eventually(foreign.to_string(), || {
+        cluster.sh(node, "ip route | grep -c '^10.244.* via' || :")
+    });
+    let known = "nft list set ip marline-pods nodes | grep -o '10.68.48.1.' | wc -l";
+    eventually("2", || cluster.sh(node, known));
+    await_sync(cluster, node);
+    let (grown, before) = (cluster.kernel_state(node), usage(cluster, node));
+    cluster.kill(node);
+    cluster.sh(node, "nft flush ruleset; ip route flush proto 109");
+    cluster.restart(node);
+    assert_eq!(differences(&grown, &cluster.kernel_state(node)), [""; 0]);
+    let fresh = usage(cluster, node);
+    eprintln!(
+        "n{}: {before:?} MiB and descriptors, and {fresh:?} when fresh",
+        node + 1
+    );
+    assert!(before.0 < fresh.0 + 8.0);
+    // Most of the API's descriptors are its peers' watches, which return after a pause.
+    eventually(true, || before.1 <= usage(cluster, node).1 + 6);
 }
 
 fn a_full_disk_refuses_writes_and_loses_nothing(world: &World) {

@@ -101,6 +101,11 @@ fn affinity_holds_until_the_endpoint_goes(world: &World) {
             );
         }
     }
+    affinity_is_kept_for_each_port(&cluster, &pods);
+    affinity_times_out(&cluster, &pods);
+}
+
+fn affinity_is_kept_for_each_port(cluster: &Cluster, pods: &[Pod]) {
     let ports =
         [80, 81].map(|port| json!({"name": format!("p{port}"), "port": port, "targetPort": 8080}));
     let two = json!({"selector": {"app": "web"}, "sessionAffinity": "ClientIP", "ports": ports});
@@ -110,6 +115,9 @@ fn affinity_holds_until_the_endpoint_goes(world: &World) {
         [80, 81].map(|port| answerers(&pods[1], (address, port).into(), 30).len()),
         [1, 1]
     );
+}
+
+fn affinity_times_out(cluster: &Cluster, pods: &[Pod]) {
     let brief = json!({
         "selector": {"app": "web"},
         "sessionAffinity": "ClientIP",

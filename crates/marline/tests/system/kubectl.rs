@@ -3,7 +3,7 @@
 use marline_testbed::cluster::Cluster;
 use marline_testbed::process::assert_has;
 use marline_testbed::{Run, World, eventually};
-use serde_json::json;
+use serde_json::{Value, json};
 
 tests! {
     "kubectl" => [
@@ -27,39 +27,7 @@ fn kubectl_reads_tables_watches_and_descriptions(world: &World) {
         "kubectl expose pod web --port 80 --target-port web --labels tier=front",
     );
     eventually(true, || watch.log().contains("web "));
-    let endpoint = pod.port().to_string();
-    for (arguments, words) in [
-        (
-            "get services -o wide",
-            &["CLUSTER-IP", "10.96.0.1", "80/TCP", "app=web"][..],
-        ),
-        ("get all -A", &["pod/web", "service/web", "Running"]),
-        (
-            "get nodes -o wide",
-            &["Ready", "10.68.48.11", "203.0.113.11"],
-        ),
-        ("get endpoints,endpointslices", &[&endpoint, "IPv4"]),
-        (
-            "get addresspools,addressblocks",
-            &["192.168.0.0/16", "/26", "n1"],
-        ),
-        (
-            "get servicecidr,ipaddress",
-            &["10.96.0.0/12", "services/default/web"],
-        ),
-        (
-            "get pods --sort-by .status.podIP --show-labels",
-            &["app=web"],
-        ),
-        ("describe service web", &[&endpoint]),
-        (
-            "describe pod/web node/n1 namespace/default addresspool/default-ipv4",
-            &["Running", "InternalIP", "Active", "Block Size"],
-        ),
-        ("version", &["marline"]),
-    ] {
-        assert_has(&cluster.sh(0, &format!("kubectl {arguments}")), words);
-    }
+    each_listing_has_its_columns(&cluster, &pod.port().to_string());
     assert_eq!(
         cluster.sh(
             0,
@@ -87,6 +55,41 @@ fn kubectl_reads_tables_watches_and_descriptions(world: &World) {
         cluster
             .on(0, &format!("kubectl {arguments}"))
             .fails_with(&["marline run"]);
+    }
+}
+
+fn each_listing_has_its_columns(cluster: &Cluster, endpoint: &str) {
+    for (arguments, words) in [
+        (
+            "get services -o wide",
+            &["CLUSTER-IP", "10.96.0.1", "80/TCP", "app=web"][..],
+        ),
+        ("get all -A", &["pod/web", "service/web", "Running"]),
+        (
+            "get nodes -o wide",
+            &["Ready", "10.68.48.11", "203.0.113.11"],
+        ),
+        ("get endpoints,endpointslices", &[endpoint, "IPv4"]),
+        (
+            "get addresspools,addressblocks",
+            &["192.168.0.0/16", "/26", "n1"],
+        ),
+        (
+            "get servicecidr,ipaddress",
+            &["10.96.0.0/12", "services/default/web"],
+        ),
+        (
+            "get pods --sort-by .status.podIP --show-labels",
+            &["app=web"],
+        ),
+        ("describe service web", &[endpoint]),
+        (
+            "describe pod/web node/n1 namespace/default addresspool/default-ipv4",
+            &["Running", "InternalIP", "Active", "Block Size"],
+        ),
+        ("version", &["marline"]),
+    ] {
+        assert_has(&cluster.sh(0, &format!("kubectl {arguments}")), words);
     }
 }
 
@@ -118,6 +121,13 @@ fn kubectl_writes_in_every_way(world: &World) {
         ),
         (&first["ports"][0], &json!(82), &first["clusterIP"])
     );
+    edits_and_patches_take_effect(&cluster, &first);
+    deletions_free_the_node_port(&cluster);
+}
+
+/// `first` is the spec that the Service was created with.
+fn edits_and_patches_take_effect(cluster: &Cluster, first: &Value) {
+    let spec = || cluster.api.get("Service", "web")["spec"].take();
     let changes = r#"
         kubectl replace -f web.yaml
         kubectl label service web a=b; kubectl annotate service web c=d
@@ -155,7 +165,9 @@ fn kubectl_writes_in_every_way(world: &World) {
     cluster
         .on(0, "sed s/selector/selectr/ web.yaml | kubectl apply -f -")
         .fails_with(&["unknown field \"spec.selectr\""]);
+}
 
+fn deletions_free_the_node_port(cluster: &Cluster) {
     cluster.sh(
         0,
         "kubectl create namespace other; kubectl -n other create -f web.yaml; kubectl -n other \

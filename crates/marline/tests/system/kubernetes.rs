@@ -30,40 +30,23 @@ fn internal_ip(stock: &Stock, node: &str) -> Value {
 
 fn one_command_makes_a_dual_nic_cluster_work(world: &World) {
     let stock = Stock::start(world, "");
-    let (api, outside, [n1, n2]) = (
-        &stock.control.api,
-        world.outside(),
-        stock.machines.each_ref().map(|machine| &machine.host),
-    );
+    let outside = world.outside();
+    let [n1, n2] = stock.machines.each_ref().map(|machine| &machine.host);
     assert_eq!(
         [internal_ip(&stock, "n1"), internal_ip(&stock, "n2")],
         ["203.0.113.11", "203.0.113.12"]
     );
-    let stray = [n1, n2].map(|node| {
-        count(
-            world,
-            node,
-            "prerouting",
-            "iifname pub0 ip saddr != 203.0.113.250 meta l4proto . th dport != { tcp . 10250 }",
-        )
-    });
+    let rule = "iifname pub0 ip saddr != 203.0.113.250 meta l4proto . th dport != { tcp . 10250 }";
+    let stray = [n1, n2].map(|node| count(world, node, "prerouting", rule));
     let rule = "iifname pub0 ip daddr != { 203.0.113.0/24, 224.0.0.0/4 }";
     let leaked = count(world, &world.switch, "prerouting", rule);
     stock.install("--public-network pub0 --dns");
 
-    let (mut steady, mut mapped) = (server_spec(), server_spec());
-    steady["nodeName"] = "n2".into();
-    steady["containers"][0]["lifecycle"] = json!({"preStop": {"sleep": {"seconds": 5}}});
+    let web = deploy_web(&stock);
+    let mut mapped = server_spec();
     mapped["containers"][0]["ports"] = json!([{"containerPort": POD_PORT, "hostPort": 8000}]);
-    api.create(&deployment("web", 2, steady));
-    let web = api.create(&service(
-        "web",
-        json!({"type": "NodePort", "selector": {"app": "web"}}),
-    ));
-    let ((client, _), (_, direct)) = (
-        stock.run_pod(0, "client", server_spec()),
-        stock.run_pod(1, "web-mapped", mapped),
-    );
+    let (client, _) = stock.run_pod(0, "client", server_spec());
+    let (_, direct) = stock.run_pod(1, "web-mapped", mapped);
     let ways = [
         (&client, direct),
         (&client, cluster_port(&web)),
@@ -73,20 +56,59 @@ fn one_command_makes_a_dual_nic_cluster_work(world: &World) {
         (&client, SocketAddr::new(PRIVATE.v4(12), 8000)),
     ];
     let all_work = || {
-        ways.iter().for_each(|(from, target)| {
-            within(60, true, || ask(from, *target).name().starts_with("web-"))
-        })
+        for (from, target) in ways {
+            within(60, true, || ask(from, target).name().starts_with("web-"));
+        }
     };
-    let is_tunnelled = || {
-        world
-            .shell(n1, &format!("ip route get {}", direct.ip()))
-            .ok()
-            .contains("marline-vxlan")
-    };
+    let route = format!("ip route get {}", direct.ip());
+    let is_tunnelled = || world.shell(n1, &route).ok().contains("marline-vxlan");
     all_work();
     assert!(!is_tunnelled());
 
-    let loads = ways.map(|(from, target)| Load::start(from, target, 50));
+    rollouts_lose_nothing(
+        &stock,
+        ways.map(|(from, target)| Load::start(from, target, 50)),
+    );
+
+    stock.install("--public-network pub0 --dns --encapsulation vxlan");
+    eventually(true, is_tunnelled);
+    all_work();
+    assert_has(
+        &stock.sh("kubectl exec client -- nslookup web.default.svc.cluster.local"),
+        &[&cluster_port(&web).ip().to_string()],
+    );
+
+    a_denial_is_explained_and_mended(world, &stock, &client, &web);
+    assert_has(
+        &stock.sh("marline explain node/n1"),
+        &[
+            "reported 203.0.113.11: it is the first address of the default route",
+            "--node-ip=10.68.48.11",
+        ],
+    );
+    assert_has(
+        &stock.sh("kubectl get addresspools,addressblocks"),
+        &["192.168.0.0/16", "/26", "n2"],
+    );
+    assert_eq!(stray.each_ref().map(|count| count()), [0, 0]);
+    assert_eq!(leaked(), 0);
+}
+
+/// Returns the Service.
+fn deploy_web(stock: &Stock) -> Value {
+    let api = &stock.control.api;
+    let mut steady = server_spec();
+    steady["nodeName"] = "n2".into();
+    steady["containers"][0]["lifecycle"] = json!({"preStop": {"sleep": {"seconds": 5}}});
+    api.create(&deployment("web", 2, steady));
+    api.create(&service(
+        "web",
+        json!({"type": "NodePort", "selector": {"app": "web"}}),
+    ))
+}
+
+/// Restarts first the Deployment's pods, and then marline's.
+fn rollouts_lose_nothing(stock: &Stock, loads: [Load; 6]) {
     stock.sh(
         "kubectl rollout restart deployment/web && kubectl rollout status deployment/web \
          --timeout 120s",
@@ -97,22 +119,17 @@ fn one_command_makes_a_dual_nic_cluster_work(world: &World) {
     );
     loads[0].go_on(10);
     loads.into_iter().for_each(Load::assert_none_lost);
+}
 
-    stock.install("--public-network pub0 --dns --encapsulation vxlan");
-    eventually(true, is_tunnelled);
-    all_work();
-    assert_has(
-        &stock.sh("kubectl exec client -- nslookup web.default.svc.cluster.local"),
-        &[&cluster_port(&web).ip().to_string()],
-    );
-
-    // From the control plane, which is no node: both nodes are read through the API.
+/// It asks from the control plane, which is no node, so both nodes are read through the API.
+fn a_denial_is_explained_and_mended(world: &World, stock: &Stock, client: &Host, web: &Value) {
+    let api = &stock.control.api;
     api.create(&object(
         "NetworkPolicy",
         "deny",
         json!({"podSelector": {"matchLabels": {"app": "web"}}}),
     ));
-    eventually(Reply::Silence, || ask(&client, cluster_port(&web)));
+    eventually(Reply::Silence, || ask(client, cluster_port(web)));
     let explanation = stock
         .control
         .shell(
@@ -134,21 +151,8 @@ fn one_command_makes_a_dual_nic_cluster_work(world: &World) {
     );
     stock.sh(crate::explain::command_in(&explanation["findings"][0]));
     eventually(true, || {
-        ask(&client, cluster_port(&web)).name().starts_with("web-")
+        ask(client, cluster_port(web)).name().starts_with("web-")
     });
-    assert_has(
-        &stock.sh("marline explain node/n1"),
-        &[
-            "reported 203.0.113.11: it is the first address of the default route",
-            "--node-ip=10.68.48.11",
-        ],
-    );
-    assert_has(
-        &stock.sh("kubectl get addresspools,addressblocks"),
-        &["192.168.0.0/16", "/26", "n2"],
-    );
-    assert_eq!(stray.each_ref().map(|count| count()), [0, 0]);
-    assert_eq!(leaked(), 0);
 }
 
 fn marline_can_set_the_nodes_addresses(world: &World) {

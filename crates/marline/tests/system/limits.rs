@@ -90,8 +90,8 @@ pub fn mangle(random: &mut fastrand::Rng, value: &mut Value) {
     }
 }
 
-fn mangled_requests_never_stop_the_server(world: &World) {
-    let (daemon, api) = start(world, "n1", 11, "");
+/// One valid object of each kind.
+fn samples() -> [Value; 7] {
     let mut pod = objects::pod("a", "n1", "app=a");
     pod["status"] = objects::running(&[[10, 1, 0, 1].into()])["status"].take();
     let mut endpoints = object("Endpoints", "b", Value::Null);
@@ -103,7 +103,7 @@ fn mangled_requests_never_stop_the_server(world: &World) {
             "ports": [{"port": 1, "endPort": 2}],
         }],
     });
-    let samples = [
+    [
         service(
             "a",
             json!({
@@ -124,19 +124,74 @@ fn mangled_requests_never_stop_the_server(world: &World) {
         object("Node", "a", json!({"podCIDR": "10.1.0.0/24"})),
         pod,
         endpoints,
+    ]
+}
+
+const PROTOBUF: &str = "application/vnd.kubernetes.protobuf";
+const PROTOBUF_SERVICE: &[u8] = b"k8s\0\x0a\x0d\x0a\x02v1\x12\x07Service\
+    \x12\x12\x0a\x03\x0a\x01p\x12\x0b\x0a\x09\x18\x50\x22\x05\x08\x01\x1a\x01x";
+
+fn random_selector(random: &mut fastrand::Rng) -> String {
+    let pieces = [
+        "a", "!", "%3D", "(", ")", ",", "+in+", "%C3%A9", "%5C", "%", "%3E", "1",
     ];
-    let protobuf = b"k8s\0\x0a\x0d\x0a\x02v1\x12\x07Service\x12\x12\x0a\x03\x0a\x01p\x12\x0b\x0a\x09\x18\x50\x22\x05\x08\x01\x1a\x01x";
-    assert_eq!(
-        api.try_send(
-            "POST",
-            &collection("Service", "default"),
-            "application/vnd.kubernetes.protobuf",
-            protobuf
-        )
-        .unwrap()
-        .0,
-        201
+    (0..random.u8(0..9))
+        .map(|_| random.choice(pieces).unwrap())
+        .collect()
+}
+
+/// Returns a method, a path and a content type. For protobuf it replaces `bytes`.
+fn random_request(
+    random: &mut fastrand::Rng,
+    kind: &str,
+    path: String,
+    bytes: &mut Vec<u8>,
+) -> (&'static str, String, &'static str) {
+    match random.u8(0..9) {
+        0 => ("POST", collection(kind, "default"), JSON),
+        1 => ("PUT", path, JSON),
+        2 => ("PATCH", path, "application/strategic-merge-patch+json"),
+        3 => ("PATCH", path + "/status", "application/merge-patch+json"),
+        4 | 5 => (
+            "PATCH",
+            format!("{path}?fieldManager=m{}&force=true", random.u8(0..2)),
+            "application/apply-patch+yaml",
+        ),
+        6 => ("DELETE", path, JSON),
+        7 => {
+            let selector = random_selector(random);
+            (
+                "GET",
+                format!(
+                    "{}?{}Selector={selector}",
+                    collection(kind, "default"),
+                    random.choice(["label", "field"]).unwrap()
+                ),
+                JSON,
+            )
+        }
+        _ => {
+            *bytes = PROTOBUF_SERVICE.to_vec();
+            for byte in bytes {
+                if random.u8(0..16) == 0 {
+                    *byte = random.u8(..);
+                }
+            }
+            ("POST", collection(kind, "default"), PROTOBUF)
+        }
+    }
+}
+
+fn mangled_requests_never_stop_the_server(world: &World) {
+    let (daemon, api) = start(world, "n1", 11, "");
+    let samples = samples();
+    let created = api.try_send(
+        "POST",
+        &collection("Service", "default"),
+        PROTOBUF,
+        PROTOBUF_SERVICE,
     );
+    assert_eq!(created.unwrap().0, 201);
     let mut random = fastrand::Rng::with_seed(8);
     for round in 0..6000 {
         let sample = random.choice(&samples).unwrap();
@@ -147,58 +202,11 @@ fn mangled_requests_never_stop_the_server(world: &World) {
                 .filter(|stored| !stored.is_null())
                 .unwrap_or(body);
         }
-        (0..random.u8(0..3)).for_each(|_| mangle(&mut random, &mut body));
+        for _ in 0..random.u8(0..3) {
+            mangle(&mut random, &mut body);
+        }
         let mut bytes = body.to_string().into_bytes();
-        let (method, path, content_type) = match random.u8(0..9) {
-            0 => ("POST", collection(kind, "default"), JSON),
-            1 => ("PUT", path, JSON),
-            2 => ("PATCH", path, "application/strategic-merge-patch+json"),
-            3 => ("PATCH", path + "/status", "application/merge-patch+json"),
-            4 | 5 => (
-                "PATCH",
-                format!("{path}?fieldManager=m{}&force=true", random.u8(0..2)),
-                "application/apply-patch+yaml",
-            ),
-            6 => ("DELETE", path, JSON),
-            7 => {
-                let selector: String = (0..random.u8(0..9))
-                    .map(|_| {
-                        random
-                            .choice([
-                                "a", "!", "%3D", "(", ")", ",", "+in+", "%C3%A9", "%5C", "%",
-                                "%3E", "1",
-                            ])
-                            .unwrap()
-                    })
-                    .collect();
-                (
-                    "GET",
-                    format!(
-                        "{}?{}Selector={selector}",
-                        collection(kind, "default"),
-                        random.choice(["label", "field"]).unwrap()
-                    ),
-                    JSON,
-                )
-            }
-            _ => {
-                bytes = protobuf
-                    .iter()
-                    .map(|byte| {
-                        if random.u8(0..16) == 0 {
-                            random.u8(..)
-                        } else {
-                            *byte
-                        }
-                    })
-                    .collect();
-                (
-                    "POST",
-                    collection(kind, "default"),
-                    "application/vnd.kubernetes.protobuf",
-                )
-            }
-        };
+        let (method, path, content_type) = random_request(&mut random, kind, path, &mut bytes);
         let answer = api.try_send(
             method,
             &path,

@@ -125,7 +125,9 @@ fn a_floating_address_is_never_the_nodes(world: &World) {
     eventually(true, || {
         published(&cluster, "n2") == "10.68.48.12/22" && cluster.errors(1).is_empty()
     });
-    (0..2).for_each(|node| crate::convergence::await_sync(&cluster, node));
+    for node in 0..2 {
+        crate::convergence::await_sync(&cluster, node);
+    }
     eventually("b", || ask(&pods[0], pods[1].port()).name());
     let load = Load::start(&pods[0], pods[1].port(), 100);
     cluster.sh(1, "ip addr del 10.68.48.100/32 dev priv0");
@@ -161,7 +163,7 @@ fn a_node_needs_no_default_route(world: &World) {
             &host,
             &format!(
                 "exec marline run web -l app=web --port 8080 -- {}",
-                crate::server(8080)
+                crate::pod_server::server(8080)
             ),
         ),
     );

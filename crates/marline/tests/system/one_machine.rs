@@ -77,7 +77,7 @@ fn a_service_loses_nothing_through_rollouts_and_a_killed_up(world: &World) {
     ];
     // The server ends at once on SIGTERM.
     let start = |cluster: &Cluster, round: usize| {
-        let server = crate::server(1337);
+        let server = crate::pod_server::server(1337);
         let pod = world.start(
             "pods",
             cluster.on(
@@ -97,8 +97,9 @@ fn a_service_loses_nothing_through_rollouts_and_a_killed_up(world: &World) {
         pod
     };
     let mut pod = start(&cluster, 0);
-    ways.iter()
-        .for_each(|(from, target)| eventually("jupiter-0", || ask(from, *target).name()));
+    for (from, target) in ways.iter() {
+        eventually("jupiter-0", || ask(from, *target).name());
+    }
     let loads = ways.map(|(from, target)| Load::start(from, target, 67));
     for round in 1..=5 {
         let next = start(&cluster, round);
@@ -159,7 +160,11 @@ fn the_api_needs_credentials_which_outlive_a_restart(world: &World) {
         (&pod.host, "10.96.0.1"),
     ] {
         for extra in ["", "-H 'Authorization: Bearer wrong'"] {
-            assert_eq!(world.shell(from, &format!("curl -sk {extra} -o /dev/null -w '%{{http_code}}' https://{address}/api/v1/services")).ok(), "401");
+            let curl = format!(
+                "curl -sk {extra} -o /dev/null -w '%{{http_code}}' \
+                 https://{address}/api/v1/services"
+            );
+            assert_eq!(world.shell(from, &curl).ok(), "401");
         }
     }
     assert_has(

@@ -75,15 +75,15 @@ fn every_path_works_under_any_reverse_path_filter(world: &World) {
                 .contains("marline-vxlan")
         });
         for filter in 0..3 {
-            (0..2).for_each(|node| {
-                drop(cluster.sh(
+            for node in 0..2 {
+                cluster.sh(
                     node,
                     &format!(
                         "for file in /proc/sys/net/ipv4/conf/*/rp_filter; do echo {filter} > \
                          $file; done"
                     ),
-                ))
-            });
+                );
+            }
             for (family, node) in [cluster.nodes[1].private, marline_testbed::PRIVATE.v6(12)]
                 .into_iter()
                 .enumerate()
@@ -99,15 +99,15 @@ fn every_path_works_under_any_reverse_path_filter(world: &World) {
                 });
             }
             assert_eq!(ask(&a, (PUBLIC.v4(250), 80).into()).name(), "outside");
-            forgeries
-                .iter()
-                .for_each(|(line, ..)| drop(world.shell(&a, line).ok()));
+            for (line, ..) in forgeries.iter() {
+                world.shell(&a, line).ok();
+            }
         }
     }
     assert_eq!(ask(&a, b.port()).name(), "b");
-    forgeries
-        .iter()
-        .for_each(|(_, sent, arrived)| assert_eq!((sent(), arrived()), (6, 0)));
+    for (_, sent, arrived) in forgeries.iter() {
+        assert_eq!((sent(), arrived()), (6, 0));
+    }
 }
 
 fn without_encapsulation_the_networks_routers_carry_the_pods(world: &World) {
@@ -162,13 +162,11 @@ fn a_node_off_the_link_is_reached_by_tunnel(world: &World) {
              10.68.48.0/22 via 10.70.0.1",
         )
         .ok();
-    nodes[..2].iter().for_each(|node| {
-        drop(
-            world
-                .shell(node, "ip route add 10.70.0.0/24 via 10.68.48.1")
-                .ok(),
-        )
-    });
+    for node in nodes[..2].iter() {
+        world
+            .shell(node, "ip route add 10.70.0.0/24 via 10.68.48.1")
+            .ok();
+    }
     let cluster = Cluster::of(world, nodes.into());
     let pods = [0, 1, 2].map(|node| cluster.pod(node, &format!("p{node}"), ""));
     for (from, to, family) in pods.iter().flat_map(|from| {
@@ -265,26 +263,24 @@ fn routes_return_with_their_link(world: &World) {
         .ok();
     cluster.sh(1, addresses);
     eventually([""; 0], || differences(&before, &cluster.kernel_state(1)));
-    [0, 2].into_iter().for_each(|peer| {
+    for peer in [0, 2] {
         eventually(pods[peer].name.as_str(), || {
             ask(&pods[1], pods[peer].port()).name()
-        })
-    });
+        });
+    }
 }
 
 fn the_mtu_comes_from_the_carrying_link(world: &World) {
     let nodes = [0, 1].map(|index| Node::new(world, index, "--encapsulation vxlan"));
-    nodes.iter().for_each(|node| {
-        drop(
-            world
-                .shell(
-                    node,
-                    "ip link set priv0 mtu 1450; nft 'add table ip t { chain c { type filter hook \
+    for node in nodes.iter() {
+        world
+            .shell(
+                node,
+                "ip link set priv0 mtu 1450; nft 'add table ip t { chain c { type filter hook \
                      output priority 0; icmp type destination-unreachable drop; }; }'",
-                )
-                .ok(),
-        )
-    });
+            )
+            .ok();
+    }
     let cluster = Cluster::of(world, nodes.into());
     let [a, b] = pair(&cluster);
     assert_has(
@@ -337,6 +333,35 @@ fn outer_packets_are_not_translated_and_offload_stays_off(world: &World) {
     });
 }
 
+/// Commands that each remove or change something of marline's on a node with pod `a`.
+fn damages(a: &Pod, target: std::net::SocketAddr) -> Vec<String> {
+    vec![
+        "nft flush ruleset".to_owned(),
+        format!(
+            "nft delete element ip marline endpoints '{{ {} . tcp . 80 . 0 }}' || nft flush map \
+             ip marline endpoints",
+            target.ip()
+        ),
+        "nft insert rule ip marline prerouting drop".to_owned(),
+        "nft 'add table ip marline { flags dormant; }'".to_owned(),
+        format!("ip route del {}", a.ip()),
+        "ip route flush proto 109".to_owned(),
+        "ip rule del priority 10900".to_owned(),
+        "ip neigh show dev marline-vxlan nud permanent | while read -r to _; do ip neigh del $to \
+         dev marline-vxlan; done"
+            .to_owned(),
+        "ip neigh show dev marline-vxlan | while read -r to _ mac _; do ip neigh replace $to \
+         lladdr $mac dev marline-vxlan nud stale; done"
+            .to_owned(),
+        "bridge fdb show dev marline-vxlan | while read -r mac _; do bridge fdb del $mac dev \
+         marline-vxlan; done"
+            .to_owned(),
+        "ip link set marline-vxlan address 02:00:00:00:00:01".to_owned(),
+        "ip link del marline-vxlan".to_owned(),
+        "sysctl -q net.ipv4.ip_forward=0".to_owned(),
+    ]
+}
+
 fn whatever_is_removed_is_repaired_logged_and_counted(world: &World) {
     let cluster = Cluster::start(world, 2, "--encapsulation vxlan");
     let [a, b] = pair(&cluster);
@@ -368,31 +393,7 @@ fn whatever_is_removed_is_repaired_logged_and_counted(world: &World) {
     };
     let before = state();
     let repairs = || world.metric(&cluster.nodes[0], "marline_repairs_total");
-    for damage in [
-        "nft flush ruleset".to_owned(),
-        format!(
-            "nft delete element ip marline endpoints '{{ {} . tcp . 80 . 0 }}' || nft flush map \
-             ip marline endpoints",
-            target.ip()
-        ),
-        "nft insert rule ip marline prerouting drop".to_owned(),
-        "nft 'add table ip marline { flags dormant; }'".to_owned(),
-        format!("ip route del {}", a.ip()),
-        "ip route flush proto 109".to_owned(),
-        "ip rule del priority 10900".to_owned(),
-        "ip neigh show dev marline-vxlan nud permanent | while read -r to _; do ip neigh del $to \
-         dev marline-vxlan; done"
-            .to_owned(),
-        "ip neigh show dev marline-vxlan | while read -r to _ mac _; do ip neigh replace $to \
-         lladdr $mac dev marline-vxlan nud stale; done"
-            .to_owned(),
-        "bridge fdb show dev marline-vxlan | while read -r mac _; do bridge fdb del $mac dev \
-         marline-vxlan; done"
-            .to_owned(),
-        "ip link set marline-vxlan address 02:00:00:00:00:01".to_owned(),
-        "ip link del marline-vxlan".to_owned(),
-        "sysctl -q net.ipv4.ip_forward=0".to_owned(),
-    ] {
+    for damage in damages(&a, target) {
         let counted = repairs();
         cluster.sh(0, &damage);
         within(10, (true, Vec::new()), || {
@@ -483,20 +484,7 @@ fn pod_traffic_may_use_the_public_link_where_that_is_its_way(world: &World) {
     };
     assert_eq!(guarded(&cluster), [true, true]);
 
-    // A disabled pool, for a network that is to see pods' own addresses.
-    let partner = json!({"cidr": "172.30.0.0/24", "disabled": true});
-    cluster
-        .api
-        .create(&object("AddressPool", "partner", partner));
-    let routes = format!(
-        "ip addr add 172.30.0.1/32 dev pub0; ip route add {} via 203.0.113.11",
-        a.ip()
-    );
-    world.shell(&world.switch, &routes).ok();
-    let _server = serve(&world.switch, 80);
-    eventually(Reply::From("switch".into(), a.ip()), || {
-        ask(&a, ([172, 30, 0, 1], 80).into())
-    });
+    a_partner_network_sees_the_pods_address(&cluster, &a);
 
     // The cluster network's IPv6 is on the public link.
     for node in [1, 2] {
@@ -547,4 +535,22 @@ fn pod_traffic_may_use_the_public_link_where_that_is_its_way(world: &World) {
             "iifname \"pub1\" ip6 daddr fd68:48::c",
         ],
     );
+}
+
+/// A disabled pool stands for a network that is to see pods' own addresses.
+fn a_partner_network_sees_the_pods_address(cluster: &Cluster, a: &Pod) {
+    let world = cluster.world;
+    let partner = json!({"cidr": "172.30.0.0/24", "disabled": true});
+    cluster
+        .api
+        .create(&object("AddressPool", "partner", partner));
+    let routes = format!(
+        "ip addr add 172.30.0.1/32 dev pub0; ip route add {} via 203.0.113.11",
+        a.ip()
+    );
+    world.shell(&world.switch, &routes).ok();
+    let _server = serve(&world.switch, 80);
+    eventually(Reply::From("switch".into(), a.ip()), || {
+        ask(a, ([172, 30, 0, 1], 80).into())
+    });
 }

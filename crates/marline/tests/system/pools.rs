@@ -131,6 +131,10 @@ fn annotations_and_selectors_choose_the_pool(world: &World) {
         ask(&pods[2], ([203, 0, 113, 250], 80).into()),
         marline_testbed::traffic::Reply::From("outside".into(), pods[2].ip())
     );
+    bad_annotations_are_named_in_the_error(&cluster);
+}
+
+fn bad_annotations_are_named_in_the_error(cluster: &Cluster) {
     for (name, key, value, words) in [
         ("e", "marline.dev/pool", "nowhere", "nowhere"),
         (
@@ -213,11 +217,11 @@ fn node_cidr_mode_uses_the_nodes_ranges(world: &World) {
             json!({"spec": {"podCIDR": format!("10.244.{node}.0/24")}}),
         );
     }
-    (0..2).for_each(|node| {
+    for node in 0..2 {
         eventually(true, || {
             cluster.sh(node, "ip route").contains("blackhole 10.244")
-        })
-    });
+        });
+    }
     let pods = [cluster.pod(0, "a", ""), cluster.pod(1, "b", "")];
     assert_eq!(
         pods.each_ref()
@@ -399,7 +403,9 @@ fn flannels_pods_keep_their_addresses_and_their_route(world: &World) {
             json!({"spec": {"podCIDR": range}}),
         );
     }
-    (0..2).for_each(|node| cluster.restart(node));
+    for node in 0..2 {
+        cluster.restart(node);
+    }
     let [near, far] = [cluster.pod(0, "near", ""), cluster.pod(1, "far", "")];
     assert_eq!(
         [old.ip(), near.ip()].map(|address| address.to_string()),

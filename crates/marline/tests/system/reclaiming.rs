@@ -36,8 +36,9 @@ fn a_reboot_frees_every_lease_and_a_restart_none(world: &World) {
         let pods: Vec<_> = (0..8)
             .map(|number| sandbox(&format!("r{round}p{number}")))
             .collect();
-        pods.iter()
-            .for_each(|pod| drop(addresses(&cluster.cni(0, "ADD", pod))));
+        for pod in pods.iter() {
+            addresses(&cluster.cni(0, "ADD", pod));
+        }
         cluster.restart(0);
         assert_eq!(leased(&cluster, 0), 8);
         cluster.kill(0);

@@ -130,7 +130,9 @@ fn two_nodes_can_swap_addresses(world: &World) {
     eventually(["10.68.48.12", "10.68.48.13"], || both(&cluster));
 
     // Both are off, as when a DHCP server has dealt anew after a power cut.
-    (1..3).for_each(|node| cluster.kill(node));
+    for node in 1..3 {
+        cluster.kill(node);
+    }
     renumber(&cluster, 1, 12, 13);
     renumber(&cluster, 2, 13, 12);
     cluster

@@ -20,7 +20,9 @@ tests! {
 
 fn a_command_gets_its_address_name_and_exit_status(world: &World) {
     let cluster = Cluster::start(world, 1, "");
-    let script = r#"read word; echo $word $(hostname) $HOST_IP; ip -o addr | grep -c "eth0.* $POD_IP/32"; grep nameserver /etc/resolv.conf; exit 42"#;
+    let script = "read word; echo $word $(hostname) $HOST_IP; \
+                  ip -o addr | grep -c \"eth0.* $POD_IP/32\"; \
+                  grep nameserver /etc/resolv.conf; exit 42";
     let finished = cluster
         .on(0, &format!("marline run web -- sh -c '{script}'"))
         .fed(b"hello\n");
@@ -67,7 +69,7 @@ fn a_pod_is_ready_once_its_ports_accept(world: &World) {
             &format!(
                 "mkfifo go; exec marline run web -l app=web --port http=9000 -- sh -c 'cat go; \
                  exec {}'",
-                crate::server(9000)
+                crate::pod_server::server(9000)
             ),
         ),
     );
@@ -159,7 +161,9 @@ fn a_hang_up_ends_a_pod_except_under_nohup(world: &World) {
             eventually(true, || world.path(name).exists());
             pod
         });
-    pods.iter().for_each(|pod| pod.signal(Signal::HUP));
+    for pod in pods.iter() {
+        pod.signal(Signal::HUP);
+    }
     assert_eq!(pods[1].exit_code(), 143);
     cluster.sh(0, "marline run later -- true");
     let kept = cluster.api.get("Pod", "kept")["metadata"].take();

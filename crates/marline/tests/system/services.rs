@@ -327,9 +327,9 @@ fn nothing_for_the_service_range_leaves_the_node(world: &World) {
 fn a_cluster_may_have_ipv6_only(world: &World) {
     let flags = "--pod-cidr fd00:1::/56 --service-cidr fd00:2::/108 --encapsulation vxlan";
     let nodes = [0, 1].map(|index| Node::new(world, index, flags));
-    nodes
-        .iter()
-        .for_each(|node| drop(world.shell(node, "ip -4 addr flush scope global").ok()));
+    for node in nodes.iter() {
+        world.shell(node, "ip -4 addr flush scope global").ok();
+    }
     let cluster = Cluster::of(world, nodes.into());
     let (client, _server) = (
         cluster.pod(0, "client", ""),

@@ -1,5 +1,7 @@
 //! `marline tenant`.
 
+use std::net::IpAddr;
+
 use marline_testbed::api::{Api, JSON, collection, path};
 use marline_testbed::cluster::{Cluster, Node};
 use marline_testbed::kubernetes::ControlPlane;
@@ -7,7 +9,7 @@ use marline_testbed::objects::{
     POD_PORT, cluster_port, endpoint, node_port, object, service, slice,
 };
 use marline_testbed::process::assert_has;
-use marline_testbed::traffic::{answerers, ask, serve};
+use marline_testbed::traffic::{Server, answerers, ask, serve};
 use marline_testbed::{Daemon, Host, PRIVATE, Run, World, cni, eventually};
 use serde_json::{Value, json};
 
@@ -77,6 +79,84 @@ fn assigned(services: Vec<Value>) -> Vec<String> {
     all
 }
 
+/// A tenant's Service `web`, and all that keeps it answering.
+struct Served {
+    web: Value,
+    _server: Server,
+    pod: Host,
+    daemon: Daemon,
+}
+
+fn install_and_start_agent(world: &World, upper: &ControlPlane, node: &Host) -> Daemon {
+    upper
+        .shell(
+            world,
+            "marline install | kubectl apply -f - && kubectl wait --for condition=Established crd \
+             --all",
+        )
+        .ok();
+    let agent = world.start(
+        "agent",
+        world.shell(
+            node,
+            &format!(
+                "exec marline agent --register-node --kubeconfig {}",
+                upper.kubeconfig("admin")
+            ),
+        ),
+    );
+    eventually(true, || world.path("n1/agent.sock").exists());
+    agent
+}
+
+fn serve_web(
+    world: &World,
+    node: &Host,
+    upper: &ControlPlane,
+    tenant: &ControlPlane,
+    port: u16,
+) -> Served {
+    let (name, pod) = (&tenant.host.name, cni::sandbox(&tenant.host.name));
+    let daemon = delegate(
+        world,
+        node,
+        name,
+        &tenant.kubeconfig("admin"),
+        &upper.kubeconfig("admin"),
+        port,
+    );
+    let address = cni::addresses(&cni::call(
+        &world.marline,
+        node,
+        "ADD",
+        &pod,
+        &json!({"cniVersion": "1.0.0", "stateDir": world.path("n1")}),
+        &[],
+    ))[0];
+    let web = tenant.api.create(&service(
+        "web",
+        json!({"type": "NodePort", "selector": {"app": "web"}}),
+    ));
+    tenant.api.create(&slice(
+        "web",
+        &[endpoint(address, "n1"), endpoint(PRIVATE.v4(10), "n1")],
+    ));
+    assert_eq!(
+        assigned(vec![web.clone()]),
+        assigned(vec![counterpart(&upper.api, &web)])
+    );
+    assert_eq!(
+        counterpart(&upper.api, &web)["spec"]["selector"],
+        Value::Null
+    );
+    Served {
+        web,
+        _server: serve(&pod, POD_PORT),
+        pod,
+        daemon,
+    }
+}
+
 fn two_real_tenants_get_working_addresses_from_a_real_super_cluster(world: &World) {
     let start = |(name, last, range): (&str, u8, &str)| {
         ControlPlane::start(
@@ -94,68 +174,19 @@ fn two_real_tenants_get_working_addresses_from_a_real_super_cluster(world: &Worl
     ]
     .map(start);
     let node = Node::new(world, 0, "");
-    upper
-        .shell(
-            world,
-            "marline install | kubectl apply -f - && kubectl wait --for condition=Established crd \
-             --all",
-        )
-        .ok();
-    let _agent = world.start(
-        "agent",
-        world.shell(
-            &node,
-            &format!(
-                "exec marline agent --register-node --kubeconfig {}",
-                upper.kubeconfig("admin")
-            ),
-        ),
-    );
-    eventually(true, || world.path("n1/agent.sock").exists());
-    let mut kept = Vec::new();
-    for (tenant, port) in [(&red, 9441), (&blue, 9442)] {
-        let (name, pod) = (&tenant.host.name, cni::sandbox(&tenant.host.name));
-        let daemon = delegate(
-            world,
-            &node,
-            name,
-            &tenant.kubeconfig("admin"),
-            &upper.kubeconfig("admin"),
-            port,
-        );
-        let address = cni::addresses(&cni::call(
-            &world.marline,
-            &node,
-            "ADD",
-            &pod,
-            &json!({"cniVersion": "1.0.0", "stateDir": world.path("n1")}),
-            &[],
-        ))[0];
-        let web = tenant.api.create(&service(
-            "web",
-            json!({"type": "NodePort", "selector": {"app": "web"}}),
-        ));
-        tenant.api.create(&slice(
-            "web",
-            &[endpoint(address, "n1"), endpoint(PRIVATE.v4(10), "n1")],
-        ));
-        assert_eq!(
-            assigned(vec![web.clone()]),
-            assigned(vec![counterpart(&upper.api, &web)])
-        );
-        assert_eq!(
-            counterpart(&upper.api, &web)["spec"]["selector"],
-            Value::Null
-        );
-        kept.push((web, serve(&pod, POD_PORT), pod, daemon));
-    }
+    let _agent = install_and_start_agent(world, &upper, &node);
+    let of_red = serve_web(world, &node, &upper, &red, 9441);
+    let of_blue = serve_web(world, &node, &upper, &blue, 9442);
     assert_ne!(
-        kept[0].0["spec"]["clusterIP"],
-        kept[1].0["spec"]["clusterIP"]
+        of_red.web["spec"]["clusterIP"],
+        of_blue.web["spec"]["clusterIP"]
     );
-    for (web, _, pod, daemon) in &kept {
+    for Served {
+        web, pod, daemon, ..
+    } in [&of_red, &of_blue]
+    {
         for (from, target) in [
-            (&kept[0].2, cluster_port(web)),
+            (&of_red.pod, cluster_port(web)),
             (&world.outside(), node_port(web, node.public)),
         ] {
             eventually(pod.name.as_str(), || ask(from, target).name());
@@ -164,8 +195,8 @@ fn two_real_tenants_get_working_addresses_from_a_real_super_cluster(world: &Worl
         eventually(true, || daemon.log().contains("outside --endpoint-cidr"));
     }
     let (address, upper_name) = (
-        cluster_port(&kept[1].0).ip(),
-        kept[1].0["metadata"]["annotations"]["marline.dev/super-service"]
+        cluster_port(&of_blue.web).ip(),
+        of_blue.web["metadata"]["annotations"]["marline.dev/super-service"]
             .as_str()
             .unwrap(),
     );
@@ -182,7 +213,11 @@ fn two_real_tenants_get_working_addresses_from_a_real_super_cluster(world: &Worl
         &["blue, for its Service default/web", upper_name],
     );
 
-    // With nothing installed and the right to read only.
+    a_reader_can_explain(world, &upper, address);
+}
+
+/// With nothing installed and the right to read only.
+fn a_reader_can_explain(world: &World, upper: &ControlPlane, address: IpAddr) {
     upper
         .shell(
             world,
@@ -203,6 +238,13 @@ fn two_real_tenants_get_working_addresses_from_a_real_super_cluster(world: &Worl
         &upper.shell(world, &as_reader).ok(),
         &["is the ClusterIP", "nodes, which you may not list"],
     );
+}
+
+#[track_caller]
+fn await_in_step(api: &Api, upper: &Api) {
+    eventually(true, || {
+        assigned(api.list("Service", "default")) == assigned(upper.list("Service", "tenant-red"))
+    })
 }
 
 fn the_delegation_survives_rejections_growth_and_kills(world: &World) {
@@ -226,16 +268,40 @@ fn the_delegation_survives_rejections_growth_and_kills(world: &World) {
         )
     });
     let (older, mut daemon) = (api.create(&service("older", json!({}))), start());
-    let in_step = || {
-        eventually(true, || {
-            assigned(api.list("Service", "default"))
-                == assigned(upper.list("Service", "tenant-red"))
-        })
-    };
     eventually(true, || {
         daemon.log().contains("default/older: it had 10.200.0.")
     });
 
+    let web = create_a_load_balancer(api, &upper);
+    let first = counterpart(&upper, &web);
+    the_ingress_reaches_the_tenant(api, &upper, &web);
+    bad_services_are_rejected(api);
+    the_counterpart_follows_changes_of_type(api, &upper, &web, &first);
+
+    for number in 0..11 {
+        api.create(&service(&format!("fill{number}"), json!({})));
+    }
+    assert_has(
+        &api.try_create(&service("more", json!({}))).1.to_string(),
+        &["range is full"],
+    );
+    grow_the_range(api, &upper);
+
+    let mut random = fastrand::Rng::with_seed(6);
+    for round in 0..8 {
+        kill_amid_writes(api, &daemon, round, random.u64(0..300));
+        assert_eq!(api.try_create(&service("closed", json!({}))).0, 500);
+        daemon = start();
+    }
+    await_in_step(api, &upper);
+    assert_eq!(api.get("Service", "older"), older);
+    drop(daemon);
+    api.delete("Service", "kubernetes");
+    eventually(false, || api.get("Service", "kubernetes").is_null());
+}
+
+/// Neither the dry run nor the headless Service before it may get a counterpart.
+fn create_a_load_balancer(api: &Api, upper: &Api) -> Value {
     let balanced = service(
         "web",
         json!({"type": "LoadBalancer", "externalTrafficPolicy": "Local"}),
@@ -252,13 +318,15 @@ fn the_delegation_survives_rejections_growth_and_kills(world: &World) {
     );
     api.create(&service("headless", json!({"clusterIP": "None"})));
     assert_eq!(upper.list("Service", "tenant-red").len(), 0);
-    let web = api.ok(
+    api.ok(
         "PATCH",
         &format!("{}?fieldManager=test", path("Service", "web")),
         "application/apply-patch+yaml",
         &balanced,
-    );
-    let first = counterpart(&upper, &web);
+    )
+}
+
+fn the_ingress_reaches_the_tenant(api: &Api, upper: &Api, web: &Value) {
     upper.patch(
         "Service",
         web["metadata"]["annotations"]["marline.dev/super-service"]
@@ -269,7 +337,9 @@ fn the_delegation_survives_rejections_growth_and_kills(world: &World) {
     eventually(json!("198.51.100.1"), || {
         api.get("Service", "web")["status"]["loadBalancer"]["ingress"][0]["ip"].clone()
     });
+}
 
+fn bad_services_are_rejected(api: &Api) {
     let (mut rejected, mut generated) = (service("rejected", json!({})), service("x", json!({})));
     (rejected["metadata"]["labels"], generated["metadata"]) =
         (json!({"not a label": ""}), json!({"generateName": "made-"}));
@@ -287,15 +357,19 @@ fn the_delegation_survives_rejections_growth_and_kills(world: &World) {
             .to_string(),
         &["kept for the super cluster's DNS"],
     );
+}
+
+/// `first` is the counterpart as it was created.
+fn the_counterpart_follows_changes_of_type(api: &Api, upper: &Api, web: &Value, first: &Value) {
     for spec in [
         json!({"type": "ClusterIP"}),
         json!({"type": "NodePort", "ports": [{"name": "new", "port": 81}]}),
     ] {
         api.patch("Service", "web", json!({"spec": spec}));
-        in_step();
+        await_in_step(api, upper);
     }
     assert_eq!(
-        counterpart(&upper, &web)["metadata"]["uid"],
+        counterpart(upper, web)["metadata"]["uid"],
         first["metadata"]["uid"]
     );
     for spec in [
@@ -303,44 +377,29 @@ fn the_delegation_survives_rejections_growth_and_kills(world: &World) {
         json!({"type": "ClusterIP"}),
     ] {
         api.patch("Service", "web", json!({"spec": spec}));
-        in_step();
+        await_in_step(api, upper);
     }
+}
 
-    (0..11).for_each(|number| drop(api.create(&service(&format!("fill{number}"), json!({})))));
-    assert_has(
-        &api.try_create(&service("more", json!({}))).1.to_string(),
-        &["range is full"],
-    );
-    grow_the_range(api, &upper);
-
-    let mut random = fastrand::Rng::with_seed(6);
-    for round in 0..8 {
-        std::thread::scope(|scope| {
-            scope.spawn(|| {
-                (0..6).for_each(|number| {
-                    api.send(
-                        "DELETE",
-                        &path("Service", &format!("k{}", (number + round) % 6)),
-                        JSON,
-                        &Value::Null,
-                    );
-                    api.try_create(&service(
-                        &format!("k{}", (number + round + 3) % 6),
-                        json!({"type": "NodePort"}),
-                    ));
-                })
-            });
-            std::thread::sleep(std::time::Duration::from_millis(random.u64(0..300)));
-            daemon.signal(rustix::process::Signal::KILL);
+fn kill_amid_writes(api: &Api, daemon: &Daemon, round: u32, after_ms: u64) {
+    std::thread::scope(|scope| {
+        scope.spawn(|| {
+            for number in 0..6 {
+                api.send(
+                    "DELETE",
+                    &path("Service", &format!("k{}", (number + round) % 6)),
+                    JSON,
+                    &Value::Null,
+                );
+                api.try_create(&service(
+                    &format!("k{}", (number + round + 3) % 6),
+                    json!({"type": "NodePort"}),
+                ));
+            }
         });
-        assert_eq!(api.try_create(&service("closed", json!({}))).0, 500);
-        daemon = start();
-    }
-    in_step();
-    assert_eq!(api.get("Service", "older"), older);
-    drop(daemon);
-    api.delete("Service", "kubernetes");
-    eventually(false, || api.get("Service", "kubernetes").is_null());
+        std::thread::sleep(std::time::Duration::from_millis(after_ms));
+        daemon.signal(rustix::process::Signal::KILL);
+    });
 }
 
 /// The super cluster's first range is full. At first the tenant will not take a second.

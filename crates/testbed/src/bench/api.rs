@@ -10,7 +10,8 @@ use marline_testbed::objects::service;
 use marline_testbed::{Daemon, PRIVATE, World, eventually};
 use serde_json::json;
 
-use crate::{heading, in_parallel, row};
+use crate::parallel::in_parallel;
+use crate::report::{heading, row};
 
 const SERVICES: usize = 10_000;
 

@@ -8,7 +8,7 @@ use marline_testbed::cluster::Cluster;
 use marline_testbed::{Host, World, cni};
 use serde_json::{Value, json};
 
-use crate::{heading, median, milliseconds, row};
+use crate::report::{heading, median, milliseconds, row};
 
 pub struct Plugin {
     program: PathBuf,
@@ -94,9 +94,9 @@ pub fn run(world: &World) {
     let bursts = plugins.each_ref().map(|plugin| {
         let (sandboxes, started) = (plugin.sandboxes("burst", 110), Instant::now());
         std::thread::scope(|scope| {
-            sandboxes
-                .iter()
-                .for_each(|sandbox| drop(scope.spawn(|| plugin.add(sandbox))))
+            for sandbox in sandboxes.iter() {
+                scope.spawn(|| plugin.add(sandbox));
+            }
         });
         (started.elapsed().as_secs_f64(), sandboxes)
     });

@@ -2,12 +2,55 @@
 
 use marline_testbed::cluster::Cluster;
 use marline_testbed::objects::service;
-use marline_testbed::{Daemon, Run, World, eventually};
+use marline_testbed::{Daemon, Host, Run, World, eventually};
 use serde_json::json;
 
-use crate::{heading, in_parallel, row};
+use crate::parallel::in_parallel;
+use crate::report::{heading, row};
 
 const SERVICES: usize = 1000;
+
+/// As a resolver with a search path asks: both types, and one name in three missing.
+fn questions(number: usize) -> String {
+    format!(
+        "s{number}.default.svc.cluster.local A\n\
+         s{number}.default.svc.cluster.local AAAA\n\
+         s{number}.svc.cluster.local A\n"
+    )
+}
+
+/// The number after `name` in dnsperf's report.
+fn figure_in(report: &str, name: &str) -> f64 {
+    let mut rests = report
+        .lines()
+        .filter_map(|line| line.trim().strip_prefix(name));
+    rests
+        .find_map(|rest| rest.split_whitespace().next()?.parse().ok())
+        .unwrap()
+}
+
+/// `server` is an address, which `-p` and a port may follow.
+fn measure(world: &World, pod: &Host, label: &str, daemon: &Daemon, server: &str) {
+    let dig = format!("dig +short +time=1 @{server} s999.default.svc.cluster.local");
+    eventually(true, || {
+        world.shell(pod, &dig).finished().stdout.starts_with("10.")
+    });
+    let before = daemon.cpu();
+    let dnsperf = format!(
+        "dnsperf -s {} -d questions -l 8 -q 50",
+        server.replace(" -p", " -p ")
+    );
+    let report = world.shell(pod, &dnsperf).ok();
+    let figure = |name| figure_in(&report, name);
+    row(
+        label,
+        &[
+            figure("Queries completed:") / (daemon.cpu() - before).as_secs_f64(),
+            figure("Queries per second:"),
+            figure("Queries lost:"),
+        ],
+    );
+}
 
 pub fn run(world: &World) {
     let cluster = Cluster::start(world, 1, "");
@@ -18,63 +61,15 @@ pub fn run(world: &World) {
                 .create(&service(&format!("s{number}"), json!({}))),
         )
     });
-    // As a resolver with a search path asks: both types, and one name in three missing.
-    let questions = |number| {
-        format!(
-            "s{number}.default.svc.cluster.local A\ns{number}.default.svc.cluster.local \
-             AAAA\ns{number}.svc.cluster.local A\n"
-        )
-    };
     world.write(
         "questions",
         (0..SERVICES).map(questions).collect::<String>(),
     );
     let (pod, node) = (cluster.pod(0, "client", ""), cluster.nodes[0].private);
-    let measure = |label: &str, daemon: &Daemon, server: &str| {
-        eventually(true, || {
-            world
-                .shell(
-                    &pod,
-                    &format!("dig +short +time=1 @{server} s999.default.svc.cluster.local"),
-                )
-                .finished()
-                .stdout
-                .starts_with("10.")
-        });
-        let before = daemon.cpu();
-        let report = world
-            .shell(
-                &pod,
-                &format!(
-                    "dnsperf -s {} -d questions -l 8 -q 50",
-                    server.replace(" -p", " -p ")
-                ),
-            )
-            .ok();
-        let figure = |name: &str| {
-            report
-                .lines()
-                .find_map(|line| {
-                    line.trim()
-                        .strip_prefix(name)?
-                        .split_whitespace()
-                        .next()?
-                        .parse::<f64>()
-                        .ok()
-                })
-                .unwrap()
-        };
-        row(
-            label,
-            &[
-                figure("Queries completed:") / (daemon.cpu() - before).as_secs_f64(),
-                figure("Queries per second:"),
-                figure("Queries lost:"),
-            ],
-        );
-    };
     heading(&["Queries a CPU second", "Queries a second", "Lost"]);
     measure(
+        world,
+        &pod,
         "marline",
         cluster.nodes[0].daemon.as_ref().unwrap(),
         "10.96.0.10",
@@ -92,6 +87,8 @@ pub fn run(world: &World) {
             ),
         );
         measure(
+            world,
+            &pod,
             &format!("{version}, {label}"),
             &world.start("coredns", cluster.on(0, "exec coredns")),
             &format!("{node} -p5353"),

@@ -8,7 +8,9 @@ use marline_testbed::objects::{self, cluster_port, service};
 use marline_testbed::{Run, World};
 use serde_json::json;
 
-use crate::{heading, in_parallel, median, probe, row};
+use crate::parallel::in_parallel;
+use crate::probe;
+use crate::report::{heading, median, row};
 
 const SERVICES: usize = 10_000;
 const PORT: u16 = 9000;

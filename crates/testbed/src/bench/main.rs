@@ -6,9 +6,11 @@ mod dns;
 mod growth;
 mod large;
 mod nodes;
+mod parallel;
 mod policy;
 mod probe;
 mod proxy;
+mod report;
 mod rig;
 mod rollout;
 mod throughput;
@@ -16,7 +18,6 @@ mod turns;
 
 use std::path::Path;
 use std::process::ExitCode;
-use std::time::Duration;
 
 use marline_testbed::{Privilege, World};
 
@@ -62,47 +63,4 @@ fn main() -> ExitCode {
         }
     }
     ExitCode::SUCCESS
-}
-
-fn median(samples: impl IntoIterator<Item = f64>) -> f64 {
-    let mut sorted: Vec<_> = samples.into_iter().collect();
-    sorted.sort_by(f64::total_cmp);
-    sorted[sorted.len() / 2]
-}
-
-fn milliseconds(time: Duration) -> f64 {
-    time.as_secs_f64() * 1e3
-}
-
-/// Numbers get three digits, and no more decimals than that.
-fn figure(number: f64) -> String {
-    let decimals = if number == 0.0 {
-        0
-    } else {
-        2 - number.log10().floor() as i32
-    };
-    format!("{number:.*}", decimals.clamp(0, 3) as usize)
-}
-
-fn row(label: &str, cells: &[f64]) {
-    let cells: Vec<_> = cells.iter().copied().map(figure).collect();
-    println!("| {label} | {} |", cells.join(" | "));
-}
-
-fn heading(columns: &[&str]) {
-    println!(
-        "\n| | {} |\n|---|{}",
-        columns.join(" | "),
-        "---:|".repeat(columns.len())
-    );
-}
-
-/// Calls `work` for each number, from eight clients.
-fn in_parallel(numbers: std::ops::Range<usize>, work: impl Fn(usize) + Sync) {
-    std::thread::scope(|scope| {
-        for client in 0..8 {
-            let (numbers, work) = (numbers.clone(), &work);
-            scope.spawn(move || numbers.skip(client).step_by(8).for_each(work));
-        }
-    });
 }

@@ -6,29 +6,22 @@ use std::time::{Duration, Instant};
 
 use marline_testbed::kubernetes::ControlPlane;
 use marline_testbed::objects::object;
-use marline_testbed::{PRIVATE, Run, World, within};
-use serde_json::json;
+use marline_testbed::{Host, PRIVATE, Run, World, within};
+use serde_json::{Value, json};
 
-use crate::{heading, in_parallel, milliseconds, row};
+use crate::parallel::in_parallel;
+use crate::report::{heading, milliseconds, row};
 
 const NODES: usize = 5000;
 const IDLE: Duration = Duration::from_secs(60);
 
-pub fn run(world: &World) {
-    let control = ControlPlane::start(world, &world.host("cp", 10), PRIVATE.v4(10), false, "");
-    control
-        .shell(
-            world,
-            "marline install | kubectl apply -f - && kubectl wait --for condition=Established crd \
-             --all",
-        )
-        .ok();
-    // Off the agent's link, so that each needs a tunnel: the dearer case.
-    let annotations = |number: usize| {
-        json!({
-            "marline.dev/addresses": format!("{}/24", Ipv4Addr::from_bits(0xac10_0001 + number as u32)),
-        })
-    };
+/// The address is off the agent's link, so that each peer needs a tunnel, which costs more.
+fn annotations(number: usize) -> Value {
+    let address = Ipv4Addr::from_bits(0xac10_0001 + number as u32);
+    json!({"marline.dev/addresses": format!("{address}/24")})
+}
+
+fn create_nodes_and_blocks(control: &ControlPlane) {
     control.api.create(&object(
         "AddressPool",
         "pool",
@@ -54,17 +47,24 @@ pub fn run(world: &World) {
             spec,
         ));
     });
+}
+
+pub fn run(world: &World) {
+    let control = ControlPlane::start(world, &world.host("cp", 10), PRIVATE.v4(10), false, "");
+    control
+        .shell(
+            world,
+            "marline install | kubectl apply -f - && kubectl wait --for condition=Established crd \
+             --all",
+        )
+        .ok();
+    create_nodes_and_blocks(&control);
     let (host, started) = (world.host("n1", 11), Instant::now());
-    let agent = world.start(
-        "agent",
-        world.shell(
-            &host,
-            &format!(
-                "exec marline agent --kubeconfig {} --cni-bin-dir cni --cni-conf-dir cni",
-                control.kubeconfig("admin")
-            ),
-        ),
+    let kubeconfig = control.kubeconfig("admin");
+    let line = format!(
+        "exec marline agent --kubeconfig {kubeconfig} --cni-bin-dir cni --cni-conf-dir cni"
     );
+    let agent = world.start("agent", world.shell(&host, &line));
     within(120, true, || world.path("n1/agent.sock").exists());
     let start = started.elapsed().as_secs_f64();
     assert_eq!(
@@ -73,13 +73,7 @@ pub fn run(world: &World) {
     );
     sleep(Duration::from_secs(3));
 
-    let received = || {
-        world
-            .shell(&host, "awk '/priv0/ {print $2 + $10}' /proc/net/dev")
-            .ok()
-            .parse::<f64>()
-            .unwrap()
-    };
+    let received = || bytes_on_link(world, &host);
     let (memory, before) = (agent.mebibytes(), received());
     sleep(IDLE);
     let (idle_bytes, cpu) = (received() - before, agent.cpu());
@@ -106,4 +100,10 @@ pub fn run(world: &World) {
             idle_bytes,
         ],
     );
+}
+
+/// The bytes that the host's private link has carried, both ways.
+fn bytes_on_link(world: &World, host: &Host) -> f64 {
+    let line = "awk '/priv0/ {print $2 + $10}' /proc/net/dev";
+    world.shell(host, line).ok().parse().unwrap()
 }

@@ -17,13 +17,11 @@ pub fn serve(host: &Host, port: u16) {
         .unwrap();
     rustix::net::listen(&listener, 4096).unwrap();
     std::thread::spawn(move || {
-        listener.incoming().flatten().for_each(|mut stream| {
-            drop(
-                stream
-                    .local_addr()
-                    .and_then(|own| stream.write_all(own.ip().to_string().as_bytes())),
-            )
-        })
+        for mut stream in listener.incoming().flatten() {
+            let _ = stream
+                .local_addr()
+                .and_then(|own| stream.write_all(own.ip().to_string().as_bytes()));
+        }
     });
 }
 
@@ -51,14 +49,10 @@ fn socket(flags: SocketFlags) -> TcpStream {
 /// When the first connection that reached one of `backends` was opened, from the calling thread's
 /// namespace. Probes overlap, so a dropped one delays nothing. They are 0.2 ms or 2% of the wait
 /// apart.
-pub fn first_packet(
-    target: SocketAddr,
-    backends: &[IpAddr],
-    patience: Duration,
-) -> Option<Instant> {
+pub fn first_packet(target: SocketAddr, backends: &[IpAddr], timeout: Duration) -> Option<Instant> {
     let (started, mut open) = (Instant::now(), Vec::<(Instant, TcpStream)>::new());
     let mut due = started;
-    while started.elapsed() < patience {
+    while started.elapsed() < timeout {
         if Instant::now() >= due {
             open.push((Instant::now(), socket(SocketFlags::NONBLOCK)));
             let _ = rustix::net::connect(&open.last().unwrap().1, &target);

@@ -8,9 +8,10 @@ use std::time::{Duration, Instant};
 use marline_testbed::process::group_mebibytes;
 use marline_testbed::{Daemon, Host, Run, World};
 
-use crate::rig::{ENDPOINTS, PATIENCE, Rig, frontend};
+use crate::probe;
+use crate::report::{figure, heading, median, milliseconds, row};
+use crate::rig::{ENDPOINTS, Rig, TIMEOUT, frontend};
 use crate::turns::Turns;
-use crate::{figure, heading, median, milliseconds, probe, row};
 
 /// Longer than kube-proxy's default pause between syncs, which therefore costs it nothing.
 const SPACING: Duration = Duration::from_millis(1300);
@@ -137,7 +138,7 @@ pub fn run(world: &World, services: usize, names: &[&str]) {
                 row(name, &figures);
                 measured.push((name, client));
             }
-            None => println!("| {name} | not up after {} s |", PATIENCE.as_secs()),
+            None => println!("| {name} | not up after {} s |", TIMEOUT.as_secs()),
         }
     }
     heading(&["Connect through a ClusterIP, µs", "Times the first's"]);

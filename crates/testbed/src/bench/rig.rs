@@ -12,10 +12,12 @@ use marline_testbed::objects::{POD_PORT, endpoint, object, service, slice};
 use marline_testbed::{Daemon, Host, PRIVATE, Run, World};
 use serde_json::{Value, json};
 
-use crate::{in_parallel, milliseconds, probe};
+use crate::parallel::in_parallel;
+use crate::probe;
+use crate::report::milliseconds;
 
 pub const ENDPOINTS: usize = 5;
-pub const PATIENCE: Duration = Duration::from_secs(360);
+pub const TIMEOUT: Duration = Duration::from_secs(360);
 pub const CHURN: u32 = 200;
 
 pub struct Rig<'a> {
@@ -154,7 +156,7 @@ impl<'a> Rig<'a> {
     /// From the API's answer to the first packet that goes the new way.
     pub fn delay(number: usize, addresses: &[IpAddr]) -> f64 {
         let written = Instant::now();
-        probe::first_packet(frontend(number), addresses, PATIENCE)
+        probe::first_packet(frontend(number), addresses, TIMEOUT)
             .map_or(f64::INFINITY, |reached| milliseconds(reached - written))
     }
 
@@ -188,7 +190,7 @@ impl<'a> Rig<'a> {
         );
         group.store(daemon.id(), Ordering::Relaxed);
         let reached = targets.iter().try_fold(started, |_, (number, addresses)| {
-            probe::first_packet(frontend(*number), addresses, PATIENCE)
+            probe::first_packet(frontend(*number), addresses, TIMEOUT)
         });
         let cold_start = reached.map(|last| (last - started).as_secs_f64());
         Proxy {

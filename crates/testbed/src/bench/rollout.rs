@@ -6,7 +6,7 @@ use marline_testbed::traffic::{Load, ask};
 use marline_testbed::{Run, World, eventually};
 use serde_json::json;
 
-use crate::heading;
+use crate::report::heading;
 
 const ROLLOUTS: usize = 5;
 

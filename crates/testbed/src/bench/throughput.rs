@@ -11,8 +11,8 @@ use marline_testbed::{Host, PRIVATE, Run, World, eventually, within};
 use serde_json::json;
 
 use crate::cni::Plugin;
+use crate::report::{figure, heading};
 use crate::turns::{Turns, stay_on_core};
-use crate::{figure, heading};
 
 /// What iperf3 writes at a time.
 const BLOCK: usize = 128 << 10;

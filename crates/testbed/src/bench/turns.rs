@@ -3,7 +3,7 @@
 
 use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
 
-use crate::median;
+use crate::report::median;
 
 /// For each round, a figure for each rival.
 pub struct Turns(Vec<Vec<f64>>);

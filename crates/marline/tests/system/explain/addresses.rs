@@ -6,7 +6,7 @@ use marline_testbed::process::assert_has;
 use marline_testbed::{PRIVATE, Run, World, eventually};
 use serde_json::json;
 
-use super::Case;
+use super::case::Case;
 
 tests! {
     "" => [each_kind_of_address_has_its_range_assigner_and_owner],
@@ -25,6 +25,39 @@ fn each_kind_of_address_has_its_range_assigner_and_owner(world: &World) {
         json!({"status": {"loadBalancer": {"ingress": [{"ip": "198.51.100.10"}]}}}),
     );
     case.works(&case.client, cluster_port(&web), "");
+    each_address_is_classified(&case);
+    assert_has(
+        &case.cluster.sh(0, "marline explain 10.111.161.113"),
+        &[
+            "(not the pod range, 192.168.0.0/16)",
+            ":8080  pod web on n1  (changes when",
+            "healthy",
+            "ping does not test a Service",
+        ],
+    );
+    assert_has(
+        &case.cluster.sh(0, "marline explain node"),
+        &[
+            "chose 10.68.48.11",
+            "would pick 203.0.113.11",
+            "status.hostIP",
+            "--cluster-network",
+        ],
+    );
+    assert_has(
+        &case.cluster.sh(0, "marline explain web"),
+        &["web resolves to 10.111.161.113"],
+    );
+    case.cluster
+        .on(0, "marline explain svc/nothing")
+        .fails_with(&["no Service default/nothing"]);
+    assert_eq!(
+        case.cluster.on(0, "marline explain 10.1.2").finished().code,
+        2
+    );
+}
+
+fn each_address_is_classified(case: &Case) {
     for (address, expected) in [
         (
             case.client.ip().to_string().as_str(),
@@ -69,35 +102,6 @@ fn each_kind_of_address_has_its_range_assigner_and_owner(world: &World) {
             (0, expected)
         );
     }
-    assert_has(
-        &case.cluster.sh(0, "marline explain 10.111.161.113"),
-        &[
-            "(not the pod range, 192.168.0.0/16)",
-            ":8080  pod web on n1  (changes when",
-            "healthy",
-            "ping does not test a Service",
-        ],
-    );
-    assert_has(
-        &case.cluster.sh(0, "marline explain node"),
-        &[
-            "chose 10.68.48.11",
-            "would pick 203.0.113.11",
-            "status.hostIP",
-            "--cluster-network",
-        ],
-    );
-    assert_has(
-        &case.cluster.sh(0, "marline explain web"),
-        &["web resolves to 10.111.161.113"],
-    );
-    case.cluster
-        .on(0, "marline explain svc/nothing")
-        .fails_with(&["no Service default/nothing"]);
-    assert_eq!(
-        case.cluster.on(0, "marline explain 10.1.2").finished().code,
-        2
-    );
 }
 
 fn a_calico_or_flannel_cluster_is_explained_from_the_api(world: &World) {
@@ -127,6 +131,19 @@ fn a_calico_or_flannel_cluster_is_explained_from_the_api(world: &World) {
         &explain("10.244.1.7"),
         &["pod default/flannel", "10.244.1.0/24, the podCIDR"],
     );
+    create_calico_pool_and_block(&control);
+    assert_has(
+        &explain("192.168.171.69"),
+        &[
+            "Calico's pool default-ipv4-ippool",
+            "192.168.171.64/26, held by node worker",
+            "by Calico",
+        ],
+    );
+    assert_has(&explain("192.168.171.64"), &["on its tunnel"]);
+}
+
+fn create_calico_pool_and_block(control: &ControlPlane) {
     for (kind, name, spec) in [
         (
             "IPPool",
@@ -181,13 +198,4 @@ fn a_calico_or_flannel_cluster_is_explained_from_the_api(world: &World) {
                 .0
         });
     }
-    assert_has(
-        &explain("192.168.171.69"),
-        &[
-            "Calico's pool default-ipv4-ippool",
-            "192.168.171.64/26, held by node worker",
-            "by Calico",
-        ],
-    );
-    assert_has(&explain("192.168.171.64"), &["on its tunnel"]);
 }

@@ -9,7 +9,7 @@ use marline_testbed::traffic::{Reply, ask, connect, echoes};
 use marline_testbed::{Host, Run, World, eventually};
 use serde_json::{Value, json};
 
-use super::{Case, FROM_POD, command_in};
+use super::case::{Case, FROM_POD, command_in};
 
 tests! {
     "" => [masquerade_all_shows_in_the_path, every_code_has_an_entry_in_the_manual],
@@ -128,56 +128,7 @@ fn faults_of_the_client_are_found_and_mended(world: &World) {
         node_port(&web, case.cluster.nodes[0].public),
         SocketAddr::from(([198, 51, 100, 10], 80)),
     );
-    let suggested = |finding: Value| {
-        finding["fix"]
-            .as_str()
-            .unwrap()
-            .split(' ')
-            .find_map(|word| word.parse::<SocketAddr>().ok())
-            .unwrap()
-    };
-    let mixed = SocketAddr::new(inner.ip(), public.port());
-    for (from, source, target, code, words) in [
-        (
-            &case.client.host,
-            "pod/client",
-            SocketAddr::new(inner.ip(), 8080),
-            "wrong-port",
-            "its targetPort",
-        ),
-        (
-            &outside,
-            "203.0.113.250",
-            inner,
-            "cluster-ip-from-outside",
-            "is internal",
-        ),
-        (
-            &outside,
-            "203.0.113.250",
-            mixed,
-            "cluster-ip-from-outside",
-            "no route",
-        ),
-        (
-            &outside,
-            "203.0.113.250",
-            SocketAddr::new(public.ip(), 80),
-            "wrong-port",
-            "on its ClusterIP",
-        ),
-    ] {
-        case.fails(from, target);
-        let better = suggested(case.diagnose(&format!("{target} --from {source}"), code, &[words]));
-        case.works(from, better, &format!("{better} --from {source}"));
-    }
-    assert_has(
-        &case
-            .explain(&format!("{mixed} --from 203.0.113.250"))
-            .1
-            .to_string(),
-        &["that is its node port"],
-    );
+    wrong_targets_are_corrected(&case, &outside, inner, public);
 
     case.cluster.api.patch(
         "Service",
@@ -211,6 +162,60 @@ fn faults_of_the_client_are_found_and_mended(world: &World) {
         &format!("{public} --from 203.0.113.250"),
         "no-local-endpoint",
         &["no ready endpoint on n1", "on n2"],
+    );
+}
+
+/// `inner` is the Service's ClusterIP and port, and `public` its node port.
+fn wrong_targets_are_corrected(case: &Case, outside: &Host, inner: SocketAddr, public: SocketAddr) {
+    let suggested = |finding: Value| {
+        finding["fix"]
+            .as_str()
+            .unwrap()
+            .split(' ')
+            .find_map(|word| word.parse::<SocketAddr>().ok())
+            .unwrap()
+    };
+    let mixed = SocketAddr::new(inner.ip(), public.port());
+    for (from, source, target, code, words) in [
+        (
+            &case.client.host,
+            "pod/client",
+            SocketAddr::new(inner.ip(), 8080),
+            "wrong-port",
+            "its targetPort",
+        ),
+        (
+            outside,
+            "203.0.113.250",
+            inner,
+            "cluster-ip-from-outside",
+            "is internal",
+        ),
+        (
+            outside,
+            "203.0.113.250",
+            mixed,
+            "cluster-ip-from-outside",
+            "no route",
+        ),
+        (
+            outside,
+            "203.0.113.250",
+            SocketAddr::new(public.ip(), 80),
+            "wrong-port",
+            "on its ClusterIP",
+        ),
+    ] {
+        case.fails(from, target);
+        let better = suggested(case.diagnose(&format!("{target} --from {source}"), code, &[words]));
+        case.works(from, better, &format!("{better} --from {source}"));
+    }
+    assert_has(
+        &case
+            .explain(&format!("{mixed} --from 203.0.113.250"))
+            .1
+            .to_string(),
+        &["that is its node port"],
     );
 }
 

@@ -8,7 +8,7 @@ use marline_testbed::traffic::{ask, serve};
 use marline_testbed::{PUBLIC, Run, World, eventually};
 use serde_json::json;
 
-use super::{Case, FROM_POD, command_in};
+use super::case::{Case, FROM_POD, command_in};
 use crate::dns::short;
 
 tests! {

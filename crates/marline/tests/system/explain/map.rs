@@ -5,7 +5,7 @@ use marline_testbed::process::assert_has;
 use marline_testbed::{Run, World};
 use serde_json::json;
 
-use super::Case;
+use super::case::Case;
 
 tests! { "chromium" => [the_map_shows_searches_and_keeps_text_as_text] }
 
@@ -28,16 +28,16 @@ fn the_map_shows_searches_and_keeps_text_as_text(world: &World) {
         .finished()
         .stdout;
     assert!(said.contains("[2J") && !said.contains('\u{1b}'), "{said}");
-    (0..5000).for_each(|number| {
-        drop(
-            case.cluster
-                .api
-                .create(&service(&format!("s{number}"), json!({}))),
-        )
-    });
+    for number in 0..5000 {
+        case.cluster
+            .api
+            .create(&service(&format!("s{number}"), json!({})));
+    }
     case.cluster.sh(0, "marline map -o map.html");
     let open = |search: &str| {
-        world.shell(&world.switch, &format!("chromium --headless --no-sandbox --disable-gpu --dump-dom file://$PWD/map.html#{search}")).ok()
+        let chromium = "chromium --headless --no-sandbox --disable-gpu --dump-dom";
+        let line = format!("{chromium} file://$PWD/map.html#{search}");
+        world.shell(&world.switch, &line).ok()
     };
     let page = open(web["spec"]["clusterIP"].as_str().unwrap());
     assert_has(

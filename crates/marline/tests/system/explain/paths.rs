@@ -7,7 +7,7 @@ use marline_testbed::process::assert_has;
 use marline_testbed::{Run, World, eventually};
 use serde_json::json;
 
-use super::{Case, FROM_POD};
+use super::case::{Case, FROM_POD};
 use crate::services::DUAL_STACK;
 
 tests! {

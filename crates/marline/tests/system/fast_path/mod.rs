@@ -1,5 +1,6 @@
 //! Which connections leave netfilter's sight, and that nothing else about them changes.
 
+mod links;
 pub mod packets;
 
 use std::io::{ErrorKind, Read, Write};
@@ -14,6 +15,7 @@ use marline_testbed::traffic::{ask, connect, count, count_bytes, echoes, serve};
 use marline_testbed::{Host, PRIVATE, PUBLIC, Run, World, cni, eventually};
 use serde_json::{Value, json};
 
+use self::links::await_links;
 use crate::services::DUAL_STACK;
 
 tests! {
@@ -31,13 +33,6 @@ tests! {
 }
 
 const BULK: usize = 16 << 20;
-
-#[track_caller]
-fn await_links(cluster: &Cluster, node: usize, links: u8) {
-    eventually(f64::from(links), || {
-        (cluster.world).metric(&cluster.nodes[node], "marline_fast_path_links")
-    });
-}
 
 /// A connection to an echo server, and what some nodes' netfilter has seen of it each way.
 struct Watched {
@@ -293,14 +288,16 @@ fn a_reset_passes_a_strict_firewall_after_gigabytes(world: &World) {
         .namespace
         .run(|| TcpStream::connect(listener.local_addr().unwrap()));
     let (mut sender, mut receiver) = (connected.unwrap().unwrap(), listener.accept().unwrap().0);
-    let patience = Some(Duration::from_secs(20));
-    sender.set_write_timeout(patience).unwrap();
-    receiver.set_read_timeout(patience).unwrap();
+    let timeout = Some(Duration::from_secs(20));
+    sender.set_write_timeout(timeout).unwrap();
+    receiver.set_read_timeout(timeout).unwrap();
     let mut block = vec![0; 1 << 20];
     std::thread::scope(|scope| {
         scope.spawn(|| (0..3 << 10).for_each(|_| receiver.read_exact(&mut block).unwrap()));
         let block = vec![0; 1 << 20];
-        (0..3 << 10).for_each(|_| sender.write_all(&block).unwrap());
+        for _ in 0..3 << 10 {
+            sender.write_all(&block).unwrap();
+        }
     });
     rustix::net::sockopt::set_socket_linger(&sender, Some(Duration::ZERO)).unwrap();
     drop(sender);

@@ -9,7 +9,7 @@ use marline_testbed::{Run, World, eventually};
 use rustix::net::{AddressFamily, SendFlags, SocketType, ipproto};
 use rustix::thread::{CpuSet, sched_getcpu, sched_setaffinity};
 
-use super::await_links;
+use super::links::await_links;
 use crate::services::DUAL_STACK;
 
 tests! { "root curl" => [only_a_flows_own_plain_segments_skip] }
@@ -86,15 +86,14 @@ fn raw_socket(pod: &Pod, like: IpAddr) -> OwnedFd {
 fn only_a_flows_own_plain_segments_skip(world: &World) {
     let cluster = Cluster::start(world, 1, DUAL_STACK);
     let [a, b, forger] = ["a", "b", "forger"].map(|name| cluster.pod(0, name, ""));
-    let node = &cluster.nodes[0];
     let link = format!("$(ip -o route get {} | cut -d' ' -f3)", b.ip());
     cluster.sh(0, &format!("ip link set {link} mtu 1300"));
     // Without an answer the sender learns no smaller MTU, and gets no resets.
     let deaf = "nft 'add table inet deaf { chain c { type filter hook prerouting priority 0; \
                 icmpv6 type < 128 drop; meta l4proto { icmp, tcp } drop; }; }'";
-    [&a, &b]
-        .iter()
-        .for_each(|pod| drop(world.shell(pod, deaf).ok()));
+    for pod in [&a, &b] {
+        world.shell(pod, deaf).ok();
+    }
     await_links(&cluster, 0, 4);
     // Each CPU has a cache of its own.
     let mut cpu = CpuSet::new();
@@ -116,67 +115,81 @@ fn only_a_flows_own_plain_segments_skip(world: &World) {
         ("not TCP", &a, with(|it| it.protocol = 253)),
         ("forged", &forger, PLAIN),
     ];
-    for (from, to) in a.addresses.iter().copied().zip(b.addresses.clone()) {
-        let family = if from.is_ipv4() { "ipv4" } else { "ipv6" };
-        let tagged = |tag| {
-            format!(
-                "meta nfproto {family} @nh,{},16 {tag}",
-                8 * if from.is_ipv4() { 34 } else { 54 }
-            )
-        };
-        let send = |socket: &OwnedFd, packet: Packet| {
-            let target = std::net::SocketAddr::new(to, 0);
-            rustix::net::sendto(socket, &packet.bytes(from, to), SendFlags::empty(), &target)
-                .unwrap();
-        };
-        let own = raw_socket(&a, from);
-        let plain_seen = count(world, node, "prerouting", &tagged(PLAIN.tag));
-        // Returns how many of the plain ones netfilter saw. Their numbers make them look like a
-        // lot.
-        let mut sequence = 0u32;
-        let mut flood = |plain: Packet, socket: &OwnedFd, odd: Packet| {
-            let before = plain_seen();
-            for _ in 0..ROUNDS {
-                for _ in 0..PLAIN_IN_A_ROUND {
-                    sequence = sequence.wrapping_add(64 << 10);
-                    send(&own, Packet { sequence, ..plain });
-                }
-                send(
-                    socket,
-                    Packet {
-                        sequence,
-                        port: plain.port,
-                        ..odd
-                    },
-                );
-            }
-            plain_seen() - before
-        };
-        for (tag, (name, sender, packet)) in (101..).zip(odd) {
-            let seen = count(world, node, "prerouting", &tagged(tag));
-            let (socket, mut sent) = (raw_socket(sender, from), 0);
-            let plain = Packet {
-                port: tag.into(),
-                ..PLAIN
-            };
-            eventually((name, true), || {
-                sent += ROUNDS;
-                (
-                    name,
-                    flood(plain, &socket, Packet { tag, ..packet }) < ROUNDS * PLAIN_IN_A_ROUND / 2,
-                )
-            });
-            eventually((name, from, sent), || (name, from, seen()));
-        }
+    for (from, to) in a.addresses.iter().zip(&b.addresses) {
+        odd_packets_reach_netfilter(&cluster, &a, *from, *to, &odd);
+    }
+}
 
-        // It is invalid, so it would have missed its connection's translation.
-        let damaged = Packet {
-            port: 99,
-            damaged: true,
+/// Counts the packets with this tag, in the family of `like`, that the node's netfilter sees.
+fn count_tagged(cluster: &Cluster, like: IpAddr, tag: u8) -> impl Fn() -> u64 + use<> {
+    let (family, offset) = if like.is_ipv4() {
+        ("ipv4", 34)
+    } else {
+        ("ipv6", 54)
+    };
+    let rule = format!("meta nfproto {family} @nh,{},16 {tag}", 8 * offset);
+    count(cluster.world, &cluster.nodes[0], "prerouting", &rule)
+}
+
+/// Each of `odd` has a name, a sender and a packet. It is sent amid a flow of `owner`'s.
+fn odd_packets_reach_netfilter(
+    cluster: &Cluster,
+    owner: &Pod,
+    from: IpAddr,
+    to: IpAddr,
+    odd: &[(&str, &Pod, Packet)],
+) {
+    let send = |socket: &OwnedFd, packet: Packet| {
+        let target = std::net::SocketAddr::new(to, 0);
+        rustix::net::sendto(socket, &packet.bytes(from, to), SendFlags::empty(), &target).unwrap();
+    };
+    let own = raw_socket(owner, from);
+    let plain_seen = count_tagged(cluster, from, PLAIN.tag);
+    // Returns how many of the plain packets netfilter saw. Their sequence numbers are far apart, so
+    // that the flow looks busy.
+    let mut sequence = 0u32;
+    let mut flood = |plain: Packet, socket: &OwnedFd, odd: Packet| {
+        let before = plain_seen();
+        for _ in 0..ROUNDS {
+            for _ in 0..PLAIN_IN_A_ROUND {
+                sequence = sequence.wrapping_add(64 << 10);
+                send(&own, Packet { sequence, ..plain });
+            }
+            send(
+                socket,
+                Packet {
+                    sequence,
+                    port: plain.port,
+                    ..odd
+                },
+            );
+        }
+        plain_seen() - before
+    };
+    for (tag, &(name, sender, packet)) in (101..).zip(odd) {
+        let seen = count_tagged(cluster, from, tag);
+        let (socket, mut sent) = (raw_socket(sender, from), 0);
+        let plain = Packet {
+            port: tag.into(),
             ..PLAIN
         };
-        let before = plain_seen();
-        flood(damaged, &own, damaged);
-        eventually(ROUNDS * (PLAIN_IN_A_ROUND + 1), || plain_seen() - before);
+        eventually((name, true), || {
+            sent += ROUNDS;
+            (
+                name,
+                flood(plain, &socket, Packet { tag, ..packet }) < ROUNDS * PLAIN_IN_A_ROUND / 2,
+            )
+        });
+        eventually((name, from, sent), || (name, from, seen()));
     }
+
+    // It is invalid, so it would have missed its connection's translation.
+    let damaged = Packet {
+        port: 99,
+        damaged: true,
+        ..PLAIN
+    };
+    let before = plain_seen();
+    flood(damaged, &own, damaged);
+    eventually(ROUNDS * (PLAIN_IN_A_ROUND + 1), || plain_seen() - before);
 }

@@ -2,7 +2,8 @@
 
 mod rig;
 
-use std::net::IpAddr;
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::{IpAddr, SocketAddr};
 
 use marline_testbed::objects::service;
 use marline_testbed::process::assert_has;
@@ -22,15 +23,10 @@ tests! {
     "" => [a_setting_that_cannot_be_honoured_is_refused_by_name],
 }
 
-fn every_probe_ends_as_it_does_through_kube_proxy(world: &World) {
-    const ON_LOOPBACK: [u8; 4] = [198, 51, 100, 200];
-    let rig = Rig::new(world);
-    world
-        .shell(
-            &rig.node,
-            &format!("ip addr add {} dev lo", IpAddr::from(ON_LOOPBACK)),
-        )
-        .ok();
+const ON_LOOPBACK: [u8; 4] = [198, 51, 100, 200];
+
+/// Returns the targets to probe of each Service.
+fn add_services(rig: &Rig) -> Vec<Vec<SocketAddr>> {
     let (external, internal) = (
         json!({"externalTrafficPolicy": "Local"}),
         json!({"internalTrafficPolicy": "Local"}),
@@ -68,19 +64,15 @@ fn every_probe_ends_as_it_does_through_kube_proxy(world: &World) {
             &["far"],
         ),
     ];
-    let targets: Vec<_> = (1..)
+    (1..)
         .zip(cases)
         .map(|(number, (spec, members))| rig.add(number, spec, members))
-        .collect();
-    // The one deliberate difference: kube-proxy refuses these by ICMP, which a connecting socket
-    // can miss.
-    let empty: Vec<_> = [&targets[1], &targets[6]]
-        .into_iter()
-        .flatten()
-        .map(|target| format!(" to {target}"))
-        .chain([":81".to_owned()])
-        .collect();
-    let runs = [
+        .collect()
+}
+
+/// Each set of flags, with the targets on which it has a bearing.
+fn runs(targets: &[Vec<SocketAddr>]) -> [(&'static str, Vec<SocketAddr>); 6] {
+    [
         ("--cluster-cidr 10.244.0.0/16,fd00:1::/56", targets.concat()),
         (
             "--masquerade-all --nodeport-addresses 10.68.48.0/22",
@@ -105,51 +97,78 @@ fn every_probe_ends_as_it_does_through_kube_proxy(world: &World) {
             ]
             .concat(),
         ),
-    ];
-    let mut differences = Vec::new();
-    for (flags, targets) in runs {
-        let [mut theirs, ours] = ["kube-proxy", "marline proxy"].map(|program| {
-            world
-                .shell(&rig.node, "nft flush ruleset; conntrack -F")
-                .ok();
-            let mode = if flags.contains("proxy-mode") {
-                ""
-            } else {
-                "--proxy-mode nftables"
-            };
-            let _proxy = rig.start(&format!("{program} {mode} {flags}"));
-            ["10.96.0.21:80", "[fd00:2::15]:80"]
-                .iter()
-                .for_each(|target| {
-                    eventually(true, || {
-                        matches!(ask(&rig.pods[0], target.parse().unwrap()), Reply::From(..))
-                    })
-                });
-            let mut seen = rig.probe(&targets);
-            let address = if flags.contains("nodeport-addresses") {
-                PRIVATE.v4(11)
-            } else {
-                PUBLIC.v4(11)
-            };
-            for port in [30080, 30081] {
-                let answer = rig.get(&format!("{address}:{port}"));
-                let (head, body) = answer.split_once("\r\n\r\n").unwrap();
-                let lines = head
-                    .to_lowercase()
-                    .lines()
-                    .filter(|line| line.starts_with("http") || line.starts_with("x-load"))
-                    .map(str::to_owned)
-                    .collect::<Vec<_>>();
-                seen.insert(
-                    format!("health {port}"),
-                    lines
-                        .into_iter()
-                        .chain([serde_json::from_str::<Value>(body).unwrap().to_string()])
-                        .collect(),
-                );
-            }
-            seen
+    ]
+}
+
+/// Starts one proxy on a clean node, and returns the outcomes of each probe through it.
+fn observe(
+    world: &World,
+    rig: &Rig,
+    program: &str,
+    flags: &str,
+    targets: &[SocketAddr],
+) -> BTreeMap<String, BTreeSet<String>> {
+    world
+        .shell(&rig.node, "nft flush ruleset; conntrack -F")
+        .ok();
+    let mode = if flags.contains("proxy-mode") {
+        ""
+    } else {
+        "--proxy-mode nftables"
+    };
+    let _proxy = rig.start(&format!("{program} {mode} {flags}"));
+    for target in ["10.96.0.21:80", "[fd00:2::15]:80"] {
+        eventually(true, || {
+            matches!(ask(&rig.pods[0], target.parse().unwrap()), Reply::From(..))
         });
+    }
+    let mut seen = rig.probe(targets);
+    let address = if flags.contains("nodeport-addresses") {
+        PRIVATE.v4(11)
+    } else {
+        PUBLIC.v4(11)
+    };
+    for port in [30080, 30081] {
+        let answer = rig.get(&format!("{address}:{port}"));
+        let (head, body) = answer.split_once("\r\n\r\n").unwrap();
+        let lines = head
+            .to_lowercase()
+            .lines()
+            .filter(|line| line.starts_with("http") || line.starts_with("x-load"))
+            .map(str::to_owned)
+            .collect::<Vec<_>>();
+        seen.insert(
+            format!("health {port}"),
+            lines
+                .into_iter()
+                .chain([serde_json::from_str::<Value>(body).unwrap().to_string()])
+                .collect(),
+        );
+    }
+    seen
+}
+
+fn every_probe_ends_as_it_does_through_kube_proxy(world: &World) {
+    let rig = Rig::new(world);
+    world
+        .shell(
+            &rig.node,
+            &format!("ip addr add {} dev lo", IpAddr::from(ON_LOOPBACK)),
+        )
+        .ok();
+    let targets = add_services(&rig);
+    // The one deliberate difference: kube-proxy refuses these by ICMP, which a connecting socket
+    // can miss.
+    let empty: Vec<_> = [&targets[1], &targets[6]]
+        .into_iter()
+        .flatten()
+        .map(|target| format!(" to {target}"))
+        .chain([":81".to_owned()])
+        .collect();
+    let mut differences = Vec::new();
+    for (flags, targets) in runs(&targets) {
+        let [mut theirs, ours] = ["kube-proxy", "marline proxy"]
+            .map(|program| observe(world, &rig, program, flags, &targets));
         assert!(
             theirs
                 .values()
@@ -202,80 +221,102 @@ fn it_takes_over_from_kube_proxy_with_its_configuration(world: &World) {
         )
         .ok();
     for mode in ["iptables", "nftables"] {
-        world.shell(&rig.node, "marline proxy --cleanup").ok();
-        let old = rig.start(&format!("kube-proxy --proxy-mode {mode}"));
-        eventually("far", || ask(&rig.pods[0], target).name());
-        // As on a Docker host whose CNI lets its pods through.
-        let explain = "iptables -P FORWARD DROP; iptables -A FORWARD -s 10.244.0.0/16 -j ACCEPT; \
-                       marline explain svc/s1:80 --from 10.244.0.2 --kubeconfig cp-control/admin";
-        assert_has(
-            &world.shell(&rig.node, explain).ok(),
-            &["No fault found", "which are not marline's"],
-        );
-        let load = Load::start(&rig.pods[0], target, 100);
-        drop(old);
-        let new = world.start(
-            "marline",
-            world.shell(
-                &rig.node,
-                &format!(
-                    "exec image/kube-proxy --config=config.conf --kubeconfig {} {COMMON} -v=2 \
-                     --iptables-sync-period=9s",
-                    rig.control.kubeconfig("proxy")
-                ),
-            ),
-        );
-        eventually(true, || {
-            rig.get("127.0.0.1:10256/healthz").contains("200 OK") && new.log().contains("is ready")
-        });
-        load.go_on(30);
-        load.assert_none_lost();
-        let ruleset = world.shell(&rig.node, "nft list ruleset").ok();
-        assert!(
-            !ruleset.contains("KUBE-S") && !ruleset.contains("kube-proxy"),
-            "{ruleset}"
-        );
-        assert_has(
-            &ruleset,
-            &[
-                "KUBE-KUBELET-CANARY",
-                "192.0.2.200",
-                "10.96.0.99 . sctp . 9",
-            ],
-        );
-        assert_has(
-            &new.log(),
-            &["no meaning for marline", "iptables-sync-period"],
-        );
-        assert_eq!(
-            world
-                .shell(
-                    &rig.node,
-                    "sysctl -n net.netfilter.nf_conntrack_tcp_timeout_established"
-                )
-                .ok(),
-            "86400"
-        );
-        assert_has(
-            &rig.get("127.0.0.1:10249/metrics"),
-            &[
-                "kubeproxy_sync_proxy_rules_duration_seconds_bucket{le=\"0.001\"}",
-                "kubeproxy_sync_proxy_rules_service_changes_total 3",
-                "process_resident_memory_bytes",
-                "process_start_time_seconds",
-            ],
-        );
-        rig.control.api.patch("Node", "n1", json!({
-            "spec": {"taints": [{"key": "ToBeDeletedByClusterAutoscaler", "effect": "NoSchedule"}]},
-        }));
-        eventually(true, || {
-            rig.get("127.0.0.1:10256/healthz").contains("503")
-                && rig.get("127.0.0.1:10256/livez").contains("200 OK")
-        });
-        rig.control
-            .api
-            .patch("Node", "n1", json!({"spec": {"taints": null}}));
+        take_over(world, &rig, mode, target);
     }
+    flags_move_ports_and_timeouts(world, &rig);
+    assert_has(
+        &world.shell(&rig.node, "marline proxy --cleanup").ok(),
+        &["removed nftables table ip marline"],
+    );
+}
+
+/// Replaces a kube-proxy in this mode, under load.
+fn take_over(world: &World, rig: &Rig, mode: &str, target: SocketAddr) {
+    world.shell(&rig.node, "marline proxy --cleanup").ok();
+    let old = rig.start(&format!("kube-proxy --proxy-mode {mode}"));
+    eventually("far", || ask(&rig.pods[0], target).name());
+    // As on a Docker host whose CNI lets its pods through.
+    let explain = "iptables -P FORWARD DROP; iptables -A FORWARD -s 10.244.0.0/16 -j ACCEPT; \
+                       marline explain svc/s1:80 --from 10.244.0.2 --kubeconfig cp-control/admin";
+    assert_has(
+        &world.shell(&rig.node, explain).ok(),
+        &["No fault found", "which are not marline's"],
+    );
+    let load = Load::start(&rig.pods[0], target, 100);
+    drop(old);
+    let new = world.start(
+        "marline",
+        world.shell(
+            &rig.node,
+            &format!(
+                "exec image/kube-proxy --config=config.conf --kubeconfig {} {COMMON} -v=2 \
+                     --iptables-sync-period=9s",
+                rig.control.kubeconfig("proxy")
+            ),
+        ),
+    );
+    eventually(true, || {
+        rig.get("127.0.0.1:10256/healthz").contains("200 OK") && new.log().contains("is ready")
+    });
+    load.go_on(30);
+    load.assert_none_lost();
+    only_kube_proxys_rules_are_gone(world, rig);
+    assert_has(
+        &new.log(),
+        &["no meaning for marline", "iptables-sync-period"],
+    );
+    assert_eq!(
+        world
+            .shell(
+                &rig.node,
+                "sysctl -n net.netfilter.nf_conntrack_tcp_timeout_established"
+            )
+            .ok(),
+        "86400"
+    );
+    assert_has(
+        &rig.get("127.0.0.1:10249/metrics"),
+        &[
+            "kubeproxy_sync_proxy_rules_duration_seconds_bucket{le=\"0.001\"}",
+            "kubeproxy_sync_proxy_rules_service_changes_total 3",
+            "process_resident_memory_bytes",
+            "process_start_time_seconds",
+        ],
+    );
+    a_draining_node_is_live_but_not_healthy(rig);
+}
+
+fn only_kube_proxys_rules_are_gone(world: &World, rig: &Rig) {
+    let ruleset = world.shell(&rig.node, "nft list ruleset").ok();
+    assert!(
+        !ruleset.contains("KUBE-S") && !ruleset.contains("kube-proxy"),
+        "{ruleset}"
+    );
+    assert_has(
+        &ruleset,
+        &[
+            "KUBE-KUBELET-CANARY",
+            "192.0.2.200",
+            "10.96.0.99 . sctp . 9",
+        ],
+    );
+}
+
+fn a_draining_node_is_live_but_not_healthy(rig: &Rig) {
+    let taint = json!({"key": "ToBeDeletedByClusterAutoscaler", "effect": "NoSchedule"});
+    rig.control
+        .api
+        .patch("Node", "n1", json!({"spec": {"taints": [taint]}}));
+    eventually(true, || {
+        rig.get("127.0.0.1:10256/healthz").contains("503")
+            && rig.get("127.0.0.1:10256/livez").contains("200 OK")
+    });
+    rig.control
+        .api
+        .patch("Node", "n1", json!({"spec": {"taints": null}}));
+}
+
+fn flags_move_ports_and_timeouts(world: &World, rig: &Rig) {
     let timeouts = "sysctl -n net.netfilter.nf_conntrack_{udp_timeout{,_stream},\
                     tcp_timeout_close_wait} | xargs";
     assert_eq!(world.shell(&rig.node, timeouts).ok(), "30 120 3600");
@@ -302,9 +343,8 @@ fn it_takes_over_from_kube_proxy_with_its_configuration(world: &World) {
     );
     assert_eq!(world.shell(&rig.node, timeouts).ok(), "45 240 3600");
     eventually(true, || moved.log().contains("is ready"));
-    let trigger = json!({
-        "endpoints.kubernetes.io/last-change-trigger-time": world.shell(&rig.node, "date -u +%FT%T.%NZ").ok(),
-    });
+    let now = world.shell(&rig.node, "date -u +%FT%T.%NZ").ok();
+    let trigger = json!({"endpoints.kubernetes.io/last-change-trigger-time": now});
     rig.control.api.patch(
         "EndpointSlice",
         "s1-4",
@@ -314,11 +354,6 @@ fn it_takes_over_from_kube_proxy_with_its_configuration(world: &World) {
         rig.get("127.0.0.1:7001/metrics")
             .contains("kubeproxy_network_programming_duration_seconds_count 1\n")
     });
-    drop(moved);
-    assert_has(
-        &world.shell(&rig.node, "marline proxy --cleanup").ok(),
-        &["removed nftables table ip marline"],
-    );
 }
 
 fn cleaning_up_spares_what_the_host_port_plugin_uses(world: &World) {

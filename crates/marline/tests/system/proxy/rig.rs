@@ -27,51 +27,81 @@ fn pod_address(index: usize, family: usize) -> IpAddr {
         .unwrap()
 }
 
+/// Links the pods to the node, and routes the outside host through it.
+fn wire(world: &World, node: &Host, pods: &[Host]) {
+    for (index, name) in pods.iter().map(|pod| &pod.name).enumerate() {
+        world
+            .shell(
+                node,
+                &format!(
+                    "ip link add {name} up type veth peer eth0 netns {name}; ip -n {name} \
+                         link set eth0 up"
+                ),
+            )
+            .ok();
+        for (net, length) in [
+            (format!("10.244.{index}."), 24),
+            (format!("fd00:1:0:{index}::"), 64),
+        ] {
+            world
+                .shell(
+                    node,
+                    &format!(
+                        "ip addr add {net}1/{length} dev {name}; ip -n {name} addr add \
+                             {net}2/{length} dev eth0; ip -n {name} route add default via {net}1"
+                    ),
+                )
+                .ok();
+        }
+    }
+    world
+        .shell(
+            node,
+            "sysctl -q net.ipv4.ip_forward=1 net.ipv6.conf.all.forwarding=1 \
+                 net.ipv4.icmp_ratemask=0 net.ipv6.icmp.ratelimit=0",
+        )
+        .ok();
+    world
+        .shell(
+            &world.outside(),
+            "ip route replace default via 203.0.113.11; ip route replace default via \
+                 2001:db8:113::b",
+        )
+        .ok();
+}
+
+/// One of `Rig::add`'s members as an endpoint.
+fn member(text: &str, family: usize) -> Value {
+    let (pod, traits) = text.split_once(' ').unwrap_or((text, ""));
+    let mut member = endpoint(
+        pod_address(if pod == "near" { 1 } else { 2 }, family),
+        if pod == "near" { "n1" } else { "n2" },
+    );
+    member["conditions"] = json!({
+        "ready": !traits.contains(['t', 'u']),
+        "serving": !traits.contains('u'),
+        "terminating": traits.contains('t'),
+    });
+    for (letter, list, hint) in [
+        ('z', "forZones", "north"),
+        ('y', "forZones", "south"),
+        ('n', "forNodes", "n1"),
+        ('m', "forNodes", "n2"),
+    ] {
+        if traits.contains(letter) {
+            member["hints"][list] = json!([{"name": hint}]);
+        }
+    }
+    member
+}
+
 impl<'a> Rig<'a> {
     pub fn new(world: &'a World) -> Self {
         let (node, pods) = (
             world.host("n1", 11),
             ["client", "near", "far"].map(|name| Host::create(name).unwrap()),
         );
-        for (index, name) in pods.iter().map(|pod| &pod.name).enumerate() {
-            world
-                .shell(
-                    &node,
-                    &format!(
-                        "ip link add {name} up type veth peer eth0 netns {name}; ip -n {name} \
-                         link set eth0 up"
-                    ),
-                )
-                .ok();
-            for (net, length) in [
-                (format!("10.244.{index}."), 24),
-                (format!("fd00:1:0:{index}::"), 64),
-            ] {
-                world
-                    .shell(
-                        &node,
-                        &format!(
-                            "ip addr add {net}1/{length} dev {name}; ip -n {name} addr add \
-                             {net}2/{length} dev eth0; ip -n {name} route add default via {net}1"
-                        ),
-                    )
-                    .ok();
-            }
-        }
-        world
-            .shell(
-                &node,
-                "sysctl -q net.ipv4.ip_forward=1 net.ipv6.conf.all.forwarding=1 \
-                 net.ipv4.icmp_ratemask=0 net.ipv6.icmp.ratelimit=0",
-            )
-            .ok();
-        world
-            .shell(
-                &world.outside(),
-                "ip route replace default via 203.0.113.11; ip route replace default via \
-                 2001:db8:113::b",
-            )
-            .ok();
+        wire(world, &node, &pods);
         let control = ControlPlane::start(
             world,
             &world.host("cp", 10),
@@ -160,65 +190,27 @@ impl<'a> Rig<'a> {
                 })
             })
             .into();
-        (
-            spec["type"],
-            spec["ipFamilyPolicy"],
-            spec["clusterIP"],
-            spec["clusterIPs"],
-        ) = (
-            "LoadBalancer".into(),
-            "RequireDualStack".into(),
-            json!(inner[0]),
-            json!(inner),
-        );
+        spec["type"] = "LoadBalancer".into();
+        spec["ipFamilyPolicy"] = "RequireDualStack".into();
+        spec["clusterIP"] = json!(inner[0]);
+        spec["clusterIPs"] = json!(inner);
         spec["externalIPs"] = json!([format!("192.0.2.{number}")]);
         let mut object = service(&name, spec);
         object["metadata"]["labels"] = label.unwrap_or_default();
         self.control.api.create(&object);
-        self.control.api.patch(
-            "Service",
-            &name,
-            json!({
-                "status": {
-                    "loadBalancer": {"ingress": outer.map(|ip| json!({"ip": ip, "ipMode": mode}))},
-                },
-            }),
-        );
+        let ingress = outer.map(|ip| json!({"ip": ip, "ipMode": mode}));
+        let status = json!({"status": {"loadBalancer": {"ingress": ingress}}});
+        self.control.api.patch("Service", &name, status);
         for family in (0..2).filter(|_| !members.is_empty()) {
-            let member = |text: &&str| {
-                let (pod, traits) = text.split_once(' ').unwrap_or((text, ""));
-                let mut member = endpoint(
-                    pod_address(if pod == "near" { 1 } else { 2 }, family),
-                    if pod == "near" { "n1" } else { "n2" },
-                );
-                member["conditions"] = json!({
-                    "ready": !traits.contains(['t', 'u']),
-                    "serving": !traits.contains('u'),
-                    "terminating": traits.contains('t'),
-                });
-                for (letter, list, hint) in [
-                    ('z', "forZones", "north"),
-                    ('y', "forZones", "south"),
-                    ('n', "forNodes", "n1"),
-                    ('m', "forNodes", "n2"),
-                ] {
-                    if traits.contains(letter) {
-                        member["hints"][list] = json!([{"name": hint}]);
-                    }
-                }
-                member
-            };
-            self.control.api.create(&slice(
-                &name,
-                &members.iter().map(member).collect::<Vec<_>>(),
-            ));
+            let endpoints: Vec<_> = members.iter().map(|text| member(text, family)).collect();
+            self.control.api.create(&slice(&name, &endpoints));
         }
-        let doors = inner
+        let frontends = inner
             .into_iter()
             .chain(outer)
             .chain([[192, 0, 2, number as u8].into()])
             .map(|address| SocketAddr::new(address, 80));
-        doors
+        frontends
             .chain([SocketAddr::new(inner[0], 81)])
             .chain(
                 [PUBLIC.v4(11), PUBLIC.v6(11), PRIVATE.v4(11)]

@@ -1,0 +1,98 @@
+//! Runs each test in a process of its own, and skips those whose needs this machine cannot meet.
+
+use std::path::Path;
+use std::process::{Command, ExitCode};
+
+use libtest_mimic::{Arguments, Completion, Failed, Trial};
+use marline_testbed::{Privilege, Run, World};
+
+pub struct Test {
+    pub module: &'static str,
+    pub name: &'static str,
+    /// Words with spaces between.
+    pub needs: &'static str,
+    pub run: fn(&World),
+}
+
+/// Set in a child process, to the name of the test that it is to run.
+const CHOSEN: &str = "MARLINE_TEST";
+const MARLINE: &str = env!("CARGO_BIN_EXE_marline");
+
+impl Test {
+    fn full_name(&self) -> String {
+        format!(
+            "{}::{}",
+            self.module.trim_start_matches("system::"),
+            self.name
+        )
+    }
+
+    fn lacks(&self, need: &str) -> bool {
+        match need {
+            "root" => !rustix::process::geteuid().is_root(),
+            "image" => std::env::var_os("MARLINE_TEST_IMAGE").is_none(),
+            _ => !std::env::split_paths(&std::env::var_os("PATH").unwrap())
+                .any(|folder| folder.join(need).exists()),
+        }
+    }
+
+    fn run_apart(&self) -> Result<(), Failed> {
+        let limit =
+            std::env::var("FAULT_SECONDS").map_or(0, |seconds| seconds.parse().unwrap()) + 420;
+        let finished = Command::new("timeout")
+            .args(["--signal=KILL", &limit.to_string()])
+            .arg(std::env::current_exe().unwrap())
+            .env(CHOSEN, self.full_name())
+            .finished();
+        if finished.code == 0 {
+            Ok(())
+        } else {
+            Err(format!(
+                "{}{}exit status {}",
+                finished.stdout, finished.stderr, finished.code
+            )
+            .into())
+        }
+    }
+
+    fn run_here(&self) {
+        let privilege = if self.needs.contains("root") {
+            Privilege::Real
+        } else {
+            Privilege::UserNamespace
+        };
+        (self.run)(&World::enter(Path::new(MARLINE), privilege));
+    }
+
+    fn trial(&'static self, has_user_namespaces: bool) -> Trial {
+        let needs = self.needs.split_whitespace().chain(["ip", "nft"]);
+        let mut missing: Vec<_> = needs.filter(|need| self.lacks(need)).collect();
+        if !has_user_namespaces && !self.needs.contains("root") {
+            missing.push("user namespaces");
+        }
+        let reason = format!("needs {}", missing.join(", "));
+        if missing.is_empty() {
+            Trial::test(self.full_name(), || self.run_apart())
+        } else if std::env::var("CI").is_ok_and(|value| value == "true") {
+            Trial::test(self.full_name(), || Err(reason.into()))
+        } else {
+            Trial::ignorable_test(self.full_name(), || Ok(Completion::ignored_with(reason)))
+        }
+    }
+}
+
+pub fn run(modules: &[&'static [Test]]) -> ExitCode {
+    let mut tests = modules.iter().copied().flatten();
+    if let Ok(name) = std::env::var(CHOSEN) {
+        tests
+            .find(|test| test.full_name() == name)
+            .unwrap()
+            .run_here();
+        return ExitCode::SUCCESS;
+    }
+    let unshare = Command::new("unshare")
+        .args(["--user", "--map-root-user", "--net", "true"])
+        .finished();
+    let trials = tests.map(|test| test.trial(unshare.code == 0)).collect();
+    libtest_mimic::run(&Arguments::from_args(), trials).exit_code()
+}
