@@ -161,7 +161,7 @@ impl Daemon {
         self.exit_code()
     }
 
-    /// With that of the children that it has waited for.
+    /// Its CPU time, including that of the children that it has waited for.
     pub fn cpu(&self) -> Duration {
         let tasks = fs::read_dir(format!("/proc/{}/task", self.id()))
             .unwrap()
@@ -189,7 +189,7 @@ impl Daemon {
         group_mebibytes(self.id())
     }
 
-    /// The most that the process itself has ever had.
+    /// The peak resident memory of the process itself, without its children.
     pub fn peak_mebibytes(&self) -> f64 {
         let status = fs::read_to_string(format!("/proc/{}/status", self.id())).unwrap();
         status

@@ -50,7 +50,11 @@ impl Reply {
 }
 
 /// Stops, and lets go of its namespace, when dropped.
-pub struct Server(Arc<TcpListener>, Arc<UdpSocket>, Vec<JoinHandle<()>>);
+pub struct Server {
+    tcp: Arc<TcpListener>,
+    udp: Arc<UdpSocket>,
+    threads: Vec<JoinHandle<()>>,
+}
 
 pub fn serve(host: &Host, port: u16) -> Server {
     serve_at(host, (Ipv6Addr::UNSPECIFIED, port).into())
@@ -85,14 +89,18 @@ pub fn serve_at(host: &Host, address: SocketAddr) -> Server {
             let _ = socket.send_to(line(client).as_bytes(), client);
         }
     });
-    Server(tcp, udp, vec![accept, receive])
+    Server {
+        tcp,
+        udp,
+        threads: vec![accept, receive],
+    }
 }
 
 impl Drop for Server {
     fn drop(&mut self) {
-        let _ = rustix::net::shutdown(&*self.0, rustix::net::Shutdown::Both);
-        let _ = rustix::net::shutdown(&*self.1, rustix::net::Shutdown::Both);
-        for thread in self.2.drain(..) {
+        let _ = rustix::net::shutdown(&*self.tcp, rustix::net::Shutdown::Both);
+        let _ = rustix::net::shutdown(&*self.udp, rustix::net::Shutdown::Both);
+        for thread in self.threads.drain(..) {
             let _ = thread.join();
         }
     }

@@ -53,7 +53,7 @@ fn a_udp_flow_follows_the_endpoints(world: &World) {
         point(&cluster, "dns", pods);
         eventually([expected; 2], served);
     }
-    // A sweep that began while there was no endpoint may still take these flows.
+    // A conntrack cleanup that began while there was no endpoint may still remove these flows.
     cluster.sh(0, "marline run settle -- true");
     eventually(["b"; 2], served);
     point(&cluster, "dns", &[(&a, "n1"), (&b, "n1")]);
@@ -274,7 +274,7 @@ fn a_segment_outside_the_window_resets_nothing(world: &World) {
             .ok()
             .contains("packets 0 ")
     );
-    // The node sees only the replies of this exchange, which tracking finds invalid.
+    // The node sees only the replies of this exchange, which conntrack finds invalid.
     world
         .shell(
             &world.switch,

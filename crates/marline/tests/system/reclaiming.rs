@@ -145,7 +145,8 @@ fn a_reused_address_inherits_no_connections(world: &World) {
     );
 }
 
-/// n3 has seen n2 deleted, and wakes with its grace over and the news of the new n2 unread.
+/// n3 sees n2 deleted and is then paused. It resumes after the grace period, before it has read
+/// that there is a new n2.
 fn a_late_collector_spares_a_recreated_node(world: &World) {
     let mut cluster = Cluster::start(world, 3, "--block-grace 1s");
     let first = cluster.pod(1, "first", "");

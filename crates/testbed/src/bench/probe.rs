@@ -25,7 +25,8 @@ pub fn serve(host: &Host, port: u16) {
     });
 }
 
-/// A port that was used a moment ago could meet its old tracked connection, and skip the rules.
+/// Source ports are taken in turn. One that was used a moment ago could match its old conntrack
+/// entry, and so skip the NAT rules.
 fn socket(flags: SocketFlags) -> TcpStream {
     static PORT: AtomicU32 = AtomicU32::new(0);
     let socket = socket_with(

@@ -57,7 +57,8 @@ impl Rig<'_> {
                 .map(|cold_start| self.measure_running(&proxy.daemon, cold_start));
             done.store(true, Ordering::Relaxed);
             let peak = watcher.join().unwrap().max(proxy.daemon.peak_mebibytes());
-            // Probes from before the rules were there would catch a later one with their port.
+            // Probes from before the rules were there have left conntrack entries without DNAT.
+            // A later probe with the same source port would match one.
             self.world.shell(&proxy.node, "conntrack -F").ok();
             Some(([figures?, vec![peak]].concat(), proxy.client))
         })

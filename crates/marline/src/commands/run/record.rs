@@ -31,9 +31,12 @@ fn conditions(ready: bool) -> Value {
     }])
 }
 
+fn container_port(port: &Port) -> Value {
+    json!({"name": port.name, "containerPort": port.number, "protocol": port.protocol})
+}
+
 fn pod_spec(args: &Args, node: &str) -> Value {
-    let port = |port: &Port| json!({"name": port.name, "containerPort": port.number, "protocol": port.protocol});
-    let ports: Vec<_> = args.ports.iter().map(port).collect();
+    let ports: Vec<_> = args.ports.iter().map(container_port).collect();
     let command: Vec<_> = args
         .command
         .iter()

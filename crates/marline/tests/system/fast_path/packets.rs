@@ -28,7 +28,7 @@ struct Packet {
     flags: u8,
     hops: u8,
     payload: usize,
-    /// Instead of TCP's.
+    /// The IP protocol number, which a test may set to another than TCP's.
     protocol: u8,
     damaged: bool,
 }
@@ -183,7 +183,8 @@ fn odd_packets_reach_netfilter(
         eventually((name, from, sent), || (name, from, seen()));
     }
 
-    // It is invalid, so it would have missed its connection's translation.
+    // conntrack finds a packet with a bad checksum invalid, so it gets no NAT. The fast path must
+    // learn nothing from it.
     let damaged = Packet {
         port: 99,
         damaged: true,

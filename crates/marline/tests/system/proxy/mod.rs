@@ -204,8 +204,7 @@ fn it_takes_over_from_kube_proxy_with_its_configuration(world: &World) {
         "sctp",
         json!({"clusterIP": "10.96.0.99", "ports": [{"port": 9, "protocol": "SCTP"}]}),
     ));
-    // The limit on tracked connections is the whole machine's, so the flag in `COMMON` leaves it
-    // alone.
+    // nf_conntrack_max is the whole machine's, so the flag in `COMMON` leaves it alone.
     world
         .shell(
             &rig.node,
