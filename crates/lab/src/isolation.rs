@@ -1,26 +1,15 @@
 //! Moves a process into namespaces of its own, under an init that ends everything in them.
 
-use std::os::unix::process::ExitStatusExt;
-use std::process::ExitStatus;
-use std::{fs, io, mem};
+use std::{fs, io};
 
 use marline_netlink::namespace::unshare;
 use rustix::mount::{
     MountFlags, MountPropagationFlags, UnmountFlags, mount, mount_bind, mount_change, unmount,
 };
-use rustix::process::{
-    Pid, Signal, WaitOptions, getegid, geteuid, kill_process, set_parent_process_death_signal, wait,
-};
+use rustix::process::{Signal, getegid, geteuid, set_parent_process_death_signal};
 use rustix::thread::UnshareFlags;
 
-const FORWARDED: [i32; 6] = [
-    libc::SIGTERM,
-    libc::SIGINT,
-    libc::SIGHUP,
-    libc::SIGQUIT,
-    libc::SIGUSR1,
-    libc::SIGUSR2,
-];
+use crate::supervisor::fork_and_supervise;
 
 #[derive(Debug, thiserror::Error)]
 #[error(
@@ -33,9 +22,9 @@ pub struct IsolationError(#[from] io::Error);
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Privilege {
-    /// Root only over what is made inside.
+    /// Root in a new user namespace, and so only over the namespaces that are made in it.
     UserNamespace,
-    /// The caller's own, for programs that a user namespace does not satisfy.
+    /// The caller's own privileges, for programs that do not work in a user namespace.
     Real,
 }
 
@@ -62,7 +51,8 @@ pub fn fork_into(others: UnshareFlags) -> io::Result<()> {
         "/",
         MountPropagationFlags::DOWNSTREAM | MountPropagationFlags::REC,
     )?;
-    // The init learns from this pipe whether its parent died before it could ask to die with it.
+    // The parent may die before the init has set its parent-death signal. The init then reads the
+    // end of this pipe, which only the parent holds open.
     let (parent_alive, held) = rustix::pipe::pipe_with(
         rustix::pipe::PipeFlags::CLOEXEC | rustix::pipe::PipeFlags::NONBLOCK,
     )?;
@@ -72,7 +62,8 @@ pub fn fork_into(others: UnshareFlags) -> io::Result<()> {
     if rustix::io::read(&parent_alive, &mut [0; 1]) == Ok(0) {
         std::process::exit(1);
     }
-    // Where parts of /proc are masked, as in a container, the kernel refuses; the old one will do.
+    // Where parts of /proc are masked, as in a container, the kernel refuses a new mount. The
+    // old one then stays.
     let _ = mount(
         "proc",
         "/proc",
@@ -85,14 +76,16 @@ pub fn fork_into(others: UnshareFlags) -> io::Result<()> {
 
 /// Shows `content` at `path`, to this mount namespace only.
 pub fn cover(path: &str, content: &str) -> io::Result<()> {
-    // Any folder will do to mount on for a moment; the file stays when it is unmounted.
+    // The file is made in a tmpfs that is mounted here for a moment. The bind mount keeps it alive.
     const SCRATCH: &str = "/dev";
     let target = match fs::canonicalize(path) {
         Ok(target) => target,
-        // In a lab, a link into /run leads nowhere.
+        // A lab has an empty /run, so a symlink into it dangles until its target is made.
         Err(_) if let Ok(link) = fs::read_link(path) => {
             let target = std::path::Path::new("/etc").join(link);
-            target.parent().map(fs::create_dir_all).transpose()?;
+            if let Some(folder) = target.parent() {
+                fs::create_dir_all(folder)?;
+            }
             fs::File::create(&target).map(|_| target)?
         }
         Err(_) => return Ok(()),
@@ -102,52 +95,4 @@ pub fn cover(path: &str, content: &str) -> io::Result<()> {
     let covered = fs::write(&file, content).and_then(|()| Ok(mount_bind(&file, target)?));
     unmount(SCRATCH, UnmountFlags::DETACH)?;
     covered
-}
-
-/// As a shell reports it.
-pub fn exit_code(status: ExitStatus) -> u8 {
-    status
-        .code()
-        .or(status.signal().map(|signal| 128 + signal))
-        .unwrap_or(1) as u8
-}
-
-/// Returns in the child. The parent passes signals on, reaps orphans, and exits with the child.
-fn fork_and_supervise() -> io::Result<()> {
-    // SAFETY: the sets are plain memory, initialised by `sigemptyset` and `sigprocmask`. The
-    // process has one thread, so the child may go on running any code.
-    let (signals, child) = unsafe {
-        let (mut signals, mut before) = (mem::zeroed(), mem::zeroed());
-        libc::sigemptyset(&mut signals);
-        FORWARDED
-            .iter()
-            .chain(&[libc::SIGCHLD])
-            .for_each(|signal| _ = libc::sigaddset(&mut signals, *signal));
-        libc::sigprocmask(libc::SIG_BLOCK, &signals, &mut before);
-        let child = libc::fork();
-        let error = io::Error::last_os_error();
-        if child <= 0 {
-            libc::sigprocmask(libc::SIG_SETMASK, &before, std::ptr::null_mut());
-            return if child == 0 { Ok(()) } else { Err(error) };
-        }
-        (signals, Pid::from_raw_unchecked(child))
-    };
-    loop {
-        // SAFETY: `sigwaitinfo` only fills in `info`.
-        let (number, info) = unsafe {
-            let mut info: libc::siginfo_t = mem::zeroed();
-            (libc::sigwaitinfo(&signals, &mut info), info)
-        };
-        // What the terminal sends has reached the child already.
-        if let Some(signal) = Signal::from_named_raw(number)
-            .filter(|_| number != libc::SIGCHLD && info.si_code != libc::SI_KERNEL)
-        {
-            let _ = kill_process(child, signal);
-        }
-        while let Ok(Some((ended, status))) = wait(WaitOptions::NOHANG) {
-            if ended == child {
-                std::process::exit(exit_code(ExitStatus::from_raw(status.as_raw())).into());
-            }
-        }
-    }
 }

@@ -1,85 +1,93 @@
 //! Two switched networks and the hosts on them. The switches are in the caller's own network
 //! namespace, which must be one that [`isolate`](crate::isolate) made.
 
-use std::ffi::OsStr;
+use std::io;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
-use std::os::unix::process::CommandExt;
-use std::path::PathBuf;
-use std::process::Command;
-use std::sync::Arc;
-use std::{fs, io};
 
-use ipnet::IpNet;
-use marline_netlink::namespace::{NetNamespace, on_own_thread, unshare};
-use marline_netlink::route::{Link, NextHop, Route, Routing};
-use marline_netlink::sysctl;
-use rustix::thread::UnshareFlags;
+use ipnet::{IpNet, Ipv4Net, Ipv6Net};
+use marline_netlink::Error;
+use marline_netlink::route::{Link, Mac, NextHop, Route, Routing};
 
-/// Where `ip netns` looks too.
-const NAMESPACES: &str = "/run/netns";
+use crate::host::{Host, prepare_namespace};
+
 /// The last part of the switch's addresses. It is the default route, and leads nowhere.
 pub const GATEWAY: u8 = 1;
 /// The last part of the addresses of the host called `outside`.
 pub const OUTSIDE: u8 = 250;
-const STATIC_ROUTE: u8 = 4;
 
 pub struct Lan {
     /// The name of the interface on each host, and of the switch.
     pub link: &'static str,
-    v4: ([u8; 3], u8),
-    v6: [u16; 3],
+    v4: Ipv4Net,
+    v6: Ipv6Net,
 }
 
 pub const PRIVATE: Lan = Lan {
     link: "priv0",
-    v4: ([10, 68, 48], 22),
-    v6: [0xfd68, 0x48, 0],
+    v4: Ipv4Net::new_assert(Ipv4Addr::new(10, 68, 48, 0), 22),
+    v6: Ipv6Net::new_assert(Ipv6Addr::new(0xfd68, 0x48, 0, 0, 0, 0, 0, 0), 64),
 };
 pub const PUBLIC: Lan = Lan {
     link: "pub0",
-    v4: ([203, 0, 113], 24),
-    v6: [0x2001, 0xdb8, 0x113],
+    v4: Ipv4Net::new_assert(Ipv4Addr::new(203, 0, 113, 0), 24),
+    v6: Ipv6Net::new_assert(Ipv6Addr::new(0x2001, 0xdb8, 0x113, 0, 0, 0, 0, 0), 64),
 };
 
 impl Lan {
     pub fn v4(&self, last: u8) -> IpAddr {
-        let [a, b, c] = self.v4.0;
-        Ipv4Addr::new(a, b, c, last).into()
+        Ipv4Addr::from_bits(self.v4.addr().to_bits() | u32::from(last)).into()
     }
 
     pub fn v6(&self, last: u8) -> IpAddr {
-        let [a, b, c] = self.v6;
-        Ipv6Addr::new(a, b, c, 0, 0, 0, 0, last.into()).into()
+        Ipv6Addr::from_bits(self.v6.addr().to_bits() | u128::from(last)).into()
     }
 
-    fn configure(&self, routing: &mut Routing, link: &Link, last: u8) -> io::Result<()> {
-        routing.bring_up(link).map_err(io::Error::other)?;
-        routing
-            .add_address(link.index, IpNet::new_assert(self.v4(last), self.v4.1))
-            .map_err(io::Error::other)?;
+    /// A locally administered MAC address that differs between the networks.
+    fn bridge_mac(&self) -> Mac {
+        let [first_octet, ..] = self.v4.addr().octets();
+        [0x02, 0, 0, 0, 0, first_octet]
+    }
+
+    fn add_bridge(&self, routing: &mut Routing) -> Result<(), Error> {
+        let bridge = routing.add_bridge(self.link)?;
+        // Left alone, a bridge changes its MAC as ports come and go.
+        routing.set_mac(&bridge, self.bridge_mac())?;
+        self.configure(routing, &bridge, GATEWAY)
+    }
+
+    fn add_default_routes(&self, routing: &mut Routing, link: &Link) -> Result<(), Error> {
+        let default_via = |gateway| {
+            let next = NextHop::Gateway {
+                link: link.index,
+                gateway,
+                on_link: false,
+            };
+            Route::new(
+                IpNet::new_assert(gateway, 0).trunc(),
+                next,
+                libc::RTPROT_STATIC,
+            )
+        };
+        routing.set_route(&default_via(self.v4(GATEWAY)))?;
         // The machine may have no IPv6.
-        let _ = routing.add_address(link.index, IpNet::new_assert(self.v6(last), 64));
+        let _ = routing.set_route(&default_via(self.v6(GATEWAY)));
+        Ok(())
+    }
+
+    fn configure(&self, routing: &mut Routing, link: &Link, last: u8) -> Result<(), Error> {
+        routing.bring_up(link)?;
+        let v4 = IpNet::new_assert(self.v4(last), self.v4.prefix_len());
+        let v6 = IpNet::new_assert(self.v6(last), self.v6.prefix_len());
+        routing.add_address(link.index, v4)?;
+        // The machine may have no IPv6.
+        let _ = routing.add_address(link.index, v6);
         Ok(())
     }
 }
 
-#[derive(Clone)]
-pub struct Host {
-    pub name: String,
-    pub namespace: Arc<NetNamespace>,
-}
-
-pub struct Network(Routing);
-
-fn bring_up_loopback(routing: &mut Routing) -> io::Result<()> {
-    // A new namespace inherits this from the machine.
-    sysctl::ensure("net/ipv4/ip_forward", "0").map_err(io::Error::other)?;
-    // Nothing here can have a duplicate address, and looking for one takes a second.
-    let _ = sysctl::ensure("net/ipv6/conf/default/accept_dad", "0");
-    routing
-        .link("lo")
-        .and_then(|link| routing.bring_up(&link))
-        .map_err(io::Error::other)
+pub struct Network {
+    /// In the namespace of the switches.
+    routing: Routing,
 }
 
 impl Network {
@@ -91,19 +99,14 @@ impl Network {
                 "a lab is built only in an empty network namespace",
             ));
         }
-        bring_up_loopback(&mut routing)?;
+        prepare_namespace(&mut routing)?;
         for lan in [PRIVATE, PUBLIC] {
-            let bridge = routing.add_bridge(lan.link).map_err(io::Error::other)?;
-            // Left alone, a bridge changes its MAC as ports come and go.
-            routing
-                .set_mac(&bridge, [2, 0, 0, 0, 0, lan.v4.0[0]])
-                .map_err(io::Error::other)?;
-            lan.configure(&mut routing, &bridge, GATEWAY)?;
+            lan.add_bridge(&mut routing).map_err(io::Error::other)?;
         }
-        Ok(Network(routing))
+        Ok(Network { routing })
     }
 
-    /// `last` ends each of the host's addresses.
+    /// `last` is the last part of each of the host's addresses.
     pub fn add_host(&mut self, name: &str, last: u8, lans: &[&Lan]) -> io::Result<Host> {
         let host = Host::create(name)?;
         let mut inside = host
@@ -111,87 +114,34 @@ impl Network {
             .run(Routing::open)?
             .map_err(io::Error::other)?;
         for lan in lans {
-            let port_name = format!("{}-{last}", lan.link);
-            let mut plug = || {
-                let port = self
-                    .0
-                    .add_veth(&port_name, None, lan.link, &host.namespace)?;
-                let bridge = self.0.link(lan.link)?;
-                self.0.join_bridge(&port, &bridge)?;
-                self.0.bring_up(&port)?;
-                inside.link(lan.link)
-            };
-            let link = plug().map_err(io::Error::other)?;
-            lan.configure(&mut inside, &link, last)?;
-            for name in [&port_name, lan.link] {
-                self.0.notice_carrier(name).map_err(io::Error::other)?;
-            }
-            inside.notice_carrier(lan.link).map_err(io::Error::other)?;
-            if lan.link == PUBLIC.link {
-                let default = |gateway| {
-                    Route::new(
-                        IpNet::new_assert(gateway, 0).trunc(),
-                        NextHop::Gateway {
-                            link: link.index,
-                            gateway,
-                            on_link: false,
-                        },
-                        STATIC_ROUTE,
-                    )
-                };
-                inside
-                    .set_route(&default(lan.v4(GATEWAY)))
-                    .map_err(io::Error::other)?;
-                let _ = inside.set_route(&default(lan.v6(GATEWAY)));
-            }
+            self.connect(&host, &mut inside, lan, last)
+                .map_err(io::Error::other)?;
         }
         Ok(host)
     }
-}
 
-impl Host {
-    fn path(name: &str) -> PathBuf {
-        PathBuf::from(NAMESPACES).join(name)
-    }
-
-    /// A host with nothing but a loopback interface.
-    pub fn create(name: &str) -> io::Result<Host> {
-        fs::create_dir_all(NAMESPACES)?;
-        fs::File::create_new(Host::path(name))?;
-        on_own_thread(|| {
-            unshare(UnshareFlags::NEWNET)?;
-            rustix::mount::mount_bind("/proc/thread-self/ns/net", Host::path(name))?;
-            bring_up_loopback(&mut Routing::open().map_err(io::Error::other)?)
-        })?;
-        Host::open(name)
-    }
-
-    pub fn open(name: &str) -> io::Result<Host> {
-        Ok(Host {
-            name: name.to_owned(),
-            namespace: Arc::new(NetNamespace::open(Host::path(name))?),
-        })
-    }
-
-    pub fn names() -> io::Result<Vec<String>> {
-        let mut names = fs::read_dir(NAMESPACES)?
-            .map(|entry| Ok(entry?.file_name().to_string_lossy().into_owned()))
-            .collect::<io::Result<Vec<_>>>()?;
-        names.sort();
-        Ok(names)
-    }
-
-    /// A command that runs in the host's network and under its name.
-    pub fn command(&self, program: impl AsRef<OsStr>) -> Command {
-        let (mut command, host) = (Command::new(program), self.clone());
-        // SAFETY: the closure makes three system calls and allocates nothing.
-        unsafe {
-            command.pre_exec(move || {
-                host.namespace.enter()?;
-                unshare(UnshareFlags::NEWUTS)?;
-                Ok(rustix::system::sethostname(host.name.as_bytes())?)
-            });
+    /// Joins the host to the bridge with a veth pair. `inside` is in the host's namespace.
+    fn connect(
+        &mut self,
+        host: &Host,
+        inside: &mut Routing,
+        lan: &Lan,
+        last: u8,
+    ) -> Result<(), Error> {
+        let switch = &mut self.routing;
+        let port_name = format!("{}-{last}", lan.link);
+        let port = switch.add_veth(&port_name, None, lan.link, &host.namespace)?;
+        let bridge = switch.link(lan.link)?;
+        switch.join_bridge(&port, &bridge)?;
+        switch.bring_up(&port)?;
+        let link = inside.link(lan.link)?;
+        lan.configure(inside, &link, last)?;
+        switch.notice_carrier(&port_name)?;
+        switch.notice_carrier(lan.link)?;
+        inside.notice_carrier(lan.link)?;
+        if lan.link == PUBLIC.link {
+            lan.add_default_routes(inside, &link)?;
         }
-        command
+        Ok(())
     }
 }
