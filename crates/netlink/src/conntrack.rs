@@ -5,33 +5,27 @@ use std::net::SocketAddr;
 use rustix::io::Errno;
 use rustix::net::netlink::NETFILTER;
 
-use crate::message::{Attributes, DUMP, Message, Writer};
-use crate::socket::{Socket, allowing};
-use crate::{Error, Family};
+use crate::error::allowing;
+use crate::message::{Attributes, Message, Writer};
+use crate::socket::Socket;
+use crate::uapi::conntrack::*;
+use crate::uapi::netfilter::{NFNL_SUBSYS_CTNETLINK, NFPROTO_UNSPEC};
+use crate::uapi::netlink::NLM_F_DUMP;
+use crate::uapi::structs::nfgenmsg;
+use crate::{Error, Family, nfnetlink};
 
-const GET: u16 = 0x101;
-const DELETE: u16 = 0x102;
-const GET_STATISTICS: u16 = 0x105;
-const ORIGINAL: u16 = 1;
-const REPLY: u16 = 2;
-const STATUS: u16 = 3;
-const ID: u16 = 12;
-const ZONE: u16 = 18;
-const FILTER: u16 = 25;
-const STATUS_MASK: u16 = 26;
-const SEEN_REPLY: u32 = 2;
-const FILTER_BY_PROTOCOL: u32 = 1 << 3;
-
+/// One conntrack entry.
 #[derive(Debug, Clone)]
 pub struct Flow {
     pub protocol: u8,
     pub client: SocketAddr,
     /// Where the client sent its packets.
     pub destination: SocketAddr,
-    /// Where they go after translation.
+    /// Where they go after DNAT: the source of the reply tuple.
     pub backend: SocketAddr,
     pub seen_reply: bool,
-    key: Vec<u8>,
+    /// `CTA_TUPLE_ORIG` as the kernel sent it, which names the flow in a deletion.
+    original_tuple: Vec<u8>,
     id: u32,
     zone: Option<[u8; 2]>,
 }
@@ -44,6 +38,31 @@ pub enum Filter {
     Protocol(u8),
 }
 
+impl Filter {
+    fn write(self, w: &mut Writer) {
+        match self {
+            Self::All => {}
+            Self::Unreplied => {
+                w.be32(CTA_STATUS, 0).be32(CTA_STATUS_MASK, IPS_SEEN_REPLY);
+            }
+            Self::Protocol(number) => {
+                w.nest(CTA_TUPLE_ORIG, |w| {
+                    w.nest(CTA_TUPLE_PROTO, |w| _ = w.u8(CTA_PROTO_NUM, number));
+                });
+                w.nest(CTA_FILTER, |w| {
+                    w.u32(CTA_FILTER_ORIG_FLAGS, CTA_FILTER_F_CTA_PROTO_NUM)
+                        .u32(CTA_FILTER_REPLY_FLAGS, 0);
+                });
+            }
+        }
+    }
+}
+
+fn request(operation: u16, flags: u16, family: u8, body: impl FnOnce(&mut Writer)) -> Writer {
+    let kind = nfnetlink::message_type(NFNL_SUBSYS_CTNETLINK, operation);
+    Writer::request(kind, flags, nfnetlink::header(family), body)
+}
+
 pub struct Conntrack(Socket);
 
 impl Conntrack {
@@ -54,7 +73,7 @@ impl Conntrack {
     /// Fails if the kernel does not offer connection tracking over netlink.
     pub fn check(&mut self) -> Result<(), Error> {
         self.0
-            .execute(Writer::request(GET_STATISTICS, 0, &[0; 4], |_| {}))
+            .execute(request(IPCTNL_MSG_CT_GET_STATS, 0, NFPROTO_UNSPEC, |_| {}))
             .map_err(|error| error.during("reach connection tracking"))
     }
 
@@ -62,18 +81,11 @@ impl Conntrack {
     pub fn flows(
         &mut self,
         family: Family,
-        only: Filter,
+        filter: Filter,
         keep: impl Fn(&Flow) -> bool,
     ) -> Result<Vec<Flow>, Error> {
-        let request = Writer::request(GET, DUMP, &[family as u8, 0, 0, 0], |w| match only {
-            Filter::All => {}
-            Filter::Unreplied => {
-                w.be32(STATUS, 0).be32(STATUS_MASK, SEEN_REPLY);
-            }
-            Filter::Protocol(number) => {
-                w.nest(ORIGINAL, |w| _ = w.nest(2, |w| _ = w.raw(1, &[number])));
-                w.nest(FILTER, |w| _ = w.u32(1, FILTER_BY_PROTOCOL).u32(2, 0));
-            }
+        let request = request(IPCTNL_MSG_CT_GET, NLM_F_DUMP, family as u8, |w| {
+            filter.write(w)
         });
         self.0
             .dump(request, |message, flows| {
@@ -82,14 +94,14 @@ impl Conntrack {
             .map_err(|error| error.during("list tracked connections"))
     }
 
-    /// The flow's id keeps a newer flow with the same addresses safe.
+    /// The request has the flow's id, so it cannot delete a newer flow with the same tuple.
     pub fn delete(&mut self, flow: &Flow) -> Result<(), Error> {
-        let header = [Family::of(flow.client.ip()) as u8, 0, 0, 0];
-        let request = Writer::request(DELETE, 0, &header, |w| {
-            w.nest(ORIGINAL, |w| w.bytes.extend(&flow.key))
-                .be32(ID, flow.id);
+        let family = Family::of(flow.client.ip());
+        let request = request(IPCTNL_MSG_CT_DELETE, 0, family as u8, |w| {
+            w.nest(CTA_TUPLE_ORIG, |w| w.bytes.extend(&flow.original_tuple))
+                .be32(CTA_ID, flow.id);
             if let Some(zone) = flow.zone {
-                w.raw(ZONE, &zone);
+                w.raw(CTA_ZONE, &zone);
             }
         });
         allowing(self.0.execute(request), &[Errno::NOENT])
@@ -98,31 +110,39 @@ impl Conntrack {
 }
 
 fn parse(message: Message) -> Option<Flow> {
-    let (_, attributes) = message.split::<4>()?;
-    let original = attributes.nested(ORIGINAL);
-    let (client, destination) = ends(original)?;
-    Some(Flow {
-        protocol: original.nested(2).array::<1>(1)?[0],
-        client,
+    let (_, attributes) = message.split::<nfgenmsg>()?;
+    let original = attributes.nested(CTA_TUPLE_ORIG);
+    let Tuple {
+        source,
         destination,
-        backend: ends(attributes.nested(REPLY))?.0,
-        seen_reply: attributes.be32(STATUS)? & SEEN_REPLY != 0,
-        key: original.0.to_vec(),
-        id: attributes.be32(ID)?,
-        zone: attributes.array(ZONE),
+    } = parse_tuple(original)?;
+    Some(Flow {
+        protocol: original.nested(CTA_TUPLE_PROTO).u8(CTA_PROTO_NUM)?,
+        client: source,
+        destination,
+        backend: parse_tuple(attributes.nested(CTA_TUPLE_REPLY))?.source,
+        seen_reply: attributes.be32(CTA_STATUS)? & IPS_SEEN_REPLY != 0,
+        original_tuple: original.0.to_vec(),
+        id: attributes.be32(CTA_ID)?,
+        zone: attributes.array(CTA_ZONE),
     })
 }
 
-fn ends(tuple: Attributes) -> Option<(SocketAddr, SocketAddr)> {
-    let (addresses, ports) = (tuple.nested(1), tuple.nested(2));
+struct Tuple {
+    source: SocketAddr,
+    destination: SocketAddr,
+}
+
+fn parse_tuple(tuple: Attributes) -> Option<Tuple> {
+    let (addresses, ports) = (tuple.nested(CTA_TUPLE_IP), tuple.nested(CTA_TUPLE_PROTO));
     let end = |v4, v6, port| {
         let address = addresses.address(v4).or(addresses.address(v6))?;
-        Some(SocketAddr::new(
-            address,
-            u16::from_be_bytes(ports.array(port)?),
-        ))
+        Some(SocketAddr::new(address, ports.be16(port)?))
     };
-    end(1, 3, 2).zip(end(2, 4, 3))
+    Some(Tuple {
+        source: end(CTA_IP_V4_SRC, CTA_IP_V6_SRC, CTA_PROTO_SRC_PORT)?,
+        destination: end(CTA_IP_V4_DST, CTA_IP_V6_DST, CTA_PROTO_DST_PORT)?,
+    })
 }
 
 #[cfg(test)]

@@ -1,6 +1,7 @@
 //! Feeds a parser with damaged copies of what a kernel really sent.
 
-use crate::message::{HEADER_LEN, Message, messages};
+use crate::message::{Message, messages};
+use crate::uapi::structs::{Header, nlmsghdr};
 
 /// Dumps from a little-endian lab node with a tunnel, pods, Services and a policy: links,
 /// addresses, routes, rules, neighbours, connections, chains, rules and set elements, and a
@@ -19,7 +20,7 @@ pub fn survives(parse: impl Fn(Message) -> bool) {
         let mut payload = whole.payload.to_vec();
         for _ in 0..random.u8(1..5) {
             // Small numbers make lengths and kinds that almost fit.
-            let values = [random.u8(..), random.u8(..HEADER_LEN as u8), 0, 0xff];
+            let values = [random.u8(..), random.u8(..nlmsghdr::LEN as u8), 0, 0xff];
             payload[random.usize(..whole.payload.len())] = values[random.usize(..4)];
         }
         if random.u8(0..8) == 0 {

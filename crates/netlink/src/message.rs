@@ -5,16 +5,8 @@
 
 use std::net::IpAddr;
 
-pub const HEADER_LEN: usize = 16;
-pub const REQUEST: u16 = 0x1;
-pub const DUMP_INTERRUPTED: u16 = 0x10;
-pub const REPLACE: u16 = 0x100;
-pub const EXCLUSIVE: u16 = 0x200;
-pub const DUMP: u16 = 0x300;
-pub const CREATE: u16 = 0x400;
-pub const APPEND: u16 = 0x800;
-const NESTED: u16 = 0x8000;
-const KIND_MASK: u16 = 0x3fff;
+use crate::uapi::netlink::*;
+use crate::uapi::structs::{Header, nlattr, nlmsghdr};
 
 /// One or more messages under construction.
 #[derive(Default)]
@@ -24,39 +16,68 @@ pub struct Writer {
 
 impl Writer {
     /// A writer holding one request.
-    pub fn request(kind: u16, flags: u16, header: &[u8], body: impl FnOnce(&mut Self)) -> Self {
+    pub fn request(
+        kind: u16,
+        flags: u16,
+        header: impl Header,
+        body: impl FnOnce(&mut Self),
+    ) -> Self {
         let mut writer = Self::default();
         writer.message(kind, flags, header, body);
         writer
     }
 
-    pub fn message(&mut self, kind: u16, flags: u16, header: &[u8], body: impl FnOnce(&mut Self)) {
+    /// A request for all objects of one kind.
+    pub fn dump(kind: u16, header: impl Header) -> Self {
+        Self::request(kind, NLM_F_DUMP, header, |_| {})
+    }
+
+    /// The sequence number stays 0 until the socket sends the message.
+    pub fn message(
+        &mut self,
+        kind: u16,
+        flags: u16,
+        header: impl Header,
+        body: impl FnOnce(&mut Self),
+    ) {
         let start = self.bytes.len();
-        self.bytes.extend([0; 4]);
-        self.bytes.extend(kind.to_ne_bytes());
-        self.bytes.extend((flags | REQUEST).to_ne_bytes());
-        self.bytes.extend([0; 8]);
-        self.bytes.extend(header);
+        let netlink_header = nlmsghdr {
+            nlmsg_type: kind,
+            nlmsg_flags: flags | NLM_F_REQUEST,
+            ..Default::default()
+        };
+        netlink_header.write(&mut self.bytes);
+        header.write(&mut self.bytes);
         body(self);
-        let length = (self.bytes.len() - start) as u32;
-        self.bytes[start..start + 4].copy_from_slice(&length.to_ne_bytes());
+        let nlmsg_len = (self.bytes.len() - start) as u32;
+        self.set_length(start, &nlmsg_len.to_ne_bytes());
     }
 
     /// An attribute's length field has 16 bits: callers keep what they nest below 64 KiB.
     fn attribute(&mut self, kind: u16, body: impl FnOnce(&mut Self)) -> &mut Self {
         let start = self.bytes.len();
-        self.bytes.extend([0; 2]);
-        self.bytes.extend(kind.to_ne_bytes());
+        let header = nlattr {
+            nla_len: 0,
+            nla_type: kind,
+        };
+        header.write(&mut self.bytes);
         body(self);
-        let length = self.bytes.len() - start;
-        debug_assert!(length <= usize::from(u16::MAX));
-        self.bytes[start..start + 2].copy_from_slice(&(length as u16).to_ne_bytes());
-        self.bytes.resize(self.bytes.len().next_multiple_of(4), 0);
+        let nla_len = self.bytes.len() - start;
+        debug_assert!(nla_len <= usize::from(u16::MAX));
+        self.set_length(start, &(nla_len as u16).to_ne_bytes());
+        self.bytes
+            .resize(self.bytes.len().next_multiple_of(NLA_ALIGNTO), 0);
         self
     }
 
+    /// Both `nlmsghdr` and `nlattr` begin with a length, which is known only after the body.
+    #[inline]
+    fn set_length(&mut self, start: usize, length: &[u8]) {
+        self.bytes[start..start + length.len()].copy_from_slice(length);
+    }
+
     pub fn nest(&mut self, kind: u16, body: impl FnOnce(&mut Self)) -> &mut Self {
-        self.attribute(kind | NESTED, body)
+        self.attribute(kind | NLA_F_NESTED, body)
     }
 
     pub fn raw(&mut self, kind: u16, value: &[u8]) -> &mut Self {
@@ -67,12 +88,20 @@ impl Writer {
         self.attribute(kind, |w| w.bytes.extend(value.bytes().chain([0])))
     }
 
+    pub fn u8(&mut self, kind: u16, value: u8) -> &mut Self {
+        self.raw(kind, &[value])
+    }
+
     pub fn u32(&mut self, kind: u16, value: u32) -> &mut Self {
         self.raw(kind, &value.to_ne_bytes())
     }
 
     /// Netfilter's numbers are big-endian, unlike the rest of netlink's.
     pub fn be32(&mut self, kind: u16, value: u32) -> &mut Self {
+        self.raw(kind, &value.to_be_bytes())
+    }
+
+    pub fn be64(&mut self, kind: u16, value: u64) -> &mut Self {
         self.raw(kind, &value.to_be_bytes())
     }
 
@@ -109,22 +138,25 @@ pub struct Message<'a> {
 
 impl<'a> Message<'a> {
     /// The fixed header of the message's family, and the attributes after it.
-    pub fn split<const N: usize>(self) -> Option<([u8; N], Attributes<'a>)> {
-        let (header, rest) = self.payload.split_first_chunk()?;
-        Some((*header, Attributes(rest)))
+    pub fn split<H: Header>(self) -> Option<(H, Attributes<'a>)> {
+        let (header, rest) = H::read(self.payload)?;
+        Some((header, Attributes(rest)))
     }
 }
 
 pub fn messages(mut bytes: &[u8]) -> impl Iterator<Item = Message<'_>> {
     std::iter::from_fn(move || {
-        let length = u32::from_ne_bytes(array(bytes, 0)?) as usize;
+        let (header, _) = nlmsghdr::read(bytes)?;
+        let length = header.nlmsg_len as usize;
         let message = Message {
-            kind: u16::from_ne_bytes(array(bytes, 4)?),
-            flags: u16::from_ne_bytes(array(bytes, 6)?),
-            sequence: u32::from_ne_bytes(array(bytes, 8)?),
-            payload: bytes.get(HEADER_LEN..length)?,
+            kind: header.nlmsg_type,
+            flags: header.nlmsg_flags,
+            sequence: header.nlmsg_seq,
+            payload: bytes.get(nlmsghdr::LEN..length)?,
         };
-        bytes = bytes.get(length.next_multiple_of(4)..).unwrap_or_default();
+        bytes = bytes
+            .get(length.next_multiple_of(NLMSG_ALIGNTO)..)
+            .unwrap_or_default();
         Some(message)
     })
 }
@@ -136,10 +168,14 @@ impl<'a> Iterator for Attributes<'a> {
     type Item = (u16, &'a [u8]);
 
     fn next(&mut self) -> Option<Self::Item> {
-        let length = usize::from(u16::from_ne_bytes(array(self.0, 0)?));
-        let kind = u16::from_ne_bytes(array(self.0, 2)?) & KIND_MASK;
-        let value = self.0.get(4..length)?;
-        self.0 = self.0.get(length.next_multiple_of(4)..).unwrap_or_default();
+        let (header, _) = nlattr::read(self.0)?;
+        let length = usize::from(header.nla_len);
+        let kind = header.nla_type & NLA_TYPE_MASK;
+        let value = self.0.get(nlattr::LEN..length)?;
+        self.0 = self
+            .0
+            .get(length.next_multiple_of(NLA_ALIGNTO)..)
+            .unwrap_or_default();
         Some((kind, value))
     }
 }
@@ -156,6 +192,18 @@ impl<'a> Attributes<'a> {
 
     pub fn array<const N: usize>(self, kind: u16) -> Option<[u8; N]> {
         self.raw(kind)?.try_into().ok()
+    }
+
+    pub fn u8(self, kind: u16) -> Option<u8> {
+        self.array(kind).map(u8::from_ne_bytes)
+    }
+
+    pub fn be16(self, kind: u16) -> Option<u16> {
+        self.array(kind).map(u16::from_be_bytes)
+    }
+
+    pub fn be64(self, kind: u16) -> Option<u64> {
+        self.array(kind).map(u64::from_be_bytes)
     }
 
     pub fn u32(self, kind: u16) -> Option<u32> {
@@ -179,24 +227,39 @@ impl<'a> Attributes<'a> {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::uapi::nftables::*;
+    use crate::uapi::structs::nfgenmsg;
+
+    const HEADER: nfgenmsg = nfgenmsg {
+        nfgen_family: 9,
+        version: 8,
+        res_id: 0x0706,
+    };
 
     fn sample() -> Vec<u8> {
         let body = |w: &mut Writer| {
-            w.text(1, "eth0").nest(2, |w| {
-                w.be32(3, 7);
+            w.text(NFTA_CHAIN_NAME, "eth0").nest(NFTA_CHAIN_HOOK, |w| {
+                w.be32(NFTA_HOOK_PRIORITY, 7);
             });
         };
-        Writer::request(16, 0, &[9; 4], body).bytes
+        Writer::request(NFT_MSG_NEWCHAIN, 0, HEADER, body).bytes
     }
 
     #[test]
     fn what_is_written_reads_back() {
         let bytes = sample();
-        let (header, attributes) = messages(&bytes).next().unwrap().split::<4>().unwrap();
-        assert_eq!(header, [9; 4]);
-        assert_eq!(attributes.text(1).as_deref(), Some("eth0"));
-        assert_eq!(attributes.nested(2).be32(3), Some(7));
-        assert_eq!(attributes.raw(4), None);
+        let (header, attributes) = messages(&bytes)
+            .next()
+            .unwrap()
+            .split::<nfgenmsg>()
+            .unwrap();
+        assert_eq!(header, HEADER);
+        assert_eq!(attributes.text(NFTA_CHAIN_NAME).as_deref(), Some("eth0"));
+        assert_eq!(
+            attributes.nested(NFTA_CHAIN_HOOK).be32(NFTA_HOOK_PRIORITY),
+            Some(7)
+        );
+        assert_eq!(attributes.raw(NFTA_CHAIN_POLICY), None);
     }
 
     #[test]
@@ -208,7 +271,7 @@ mod tests {
         for (index, byte) in (0..whole.len()).flat_map(|i| [0, 1, 3, 255].map(|b| (i, b))) {
             let mut bytes = whole.clone();
             bytes[index] = byte;
-            let attributes = messages(&bytes).filter_map(Message::split::<4>);
+            let attributes = messages(&bytes).filter_map(Message::split::<nfgenmsg>);
             assert!(attributes.flat_map(|(_, list)| list).take(100).count() < 10);
         }
     }

@@ -63,7 +63,7 @@ pub fn unshare(kinds: UnshareFlags) -> io::Result<()> {
     Ok(unsafe { unshare_unsafe(kinds - UnshareFlags::FILES) }?)
 }
 
-/// A thread of its own never has to find its way back to the caller's namespaces.
+/// Runs `work` on a new thread, so that it can change namespaces without affecting the caller.
 pub fn on_own_thread<T: Send>(work: impl FnOnce() -> T + Send) -> T {
     std::thread::scope(|scope| scope.spawn(work).join())
         .unwrap_or_else(|panic| std::panic::resume_unwind(panic))

@@ -1,6 +1,6 @@
 //! One netlink socket: requests with their acknowledgements, dumps, and notifications.
 
-use std::fmt::Display;
+use std::mem::offset_of;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 
 use rustix::buffer::spare_capacity;
@@ -8,53 +8,41 @@ use rustix::io::{Errno, retry_on_intr};
 use rustix::net::netlink::SocketAddrNetlink;
 use rustix::net::{self, AddressFamily, Protocol, RecvFlags, SendFlags, SocketFlags, SocketType};
 
-use crate::message::{self, Attributes, DUMP_INTERRUPTED, HEADER_LEN, Message, Writer};
+use crate::error::{Error, last_errno};
+use crate::message::{self, Attributes, Message, Writer};
+use crate::uapi::netlink::*;
+use crate::uapi::structs::{Header, nlmsghdr};
 
-const ERROR: u16 = 2;
-const DONE: u16 = 3;
 /// The kernel fills at most 32 KiB a datagram unless one object needs more.
 const RECEIVE_LEN: usize = 64 << 10;
-/// A dump that objects keep changing under is given up after this many tries.
+/// How often a dump is tried while concurrent changes keep interrupting it.
 const DUMP_TRIES: usize = 10;
-
-/// What the kernel refused, and why.
-#[derive(Debug, Clone, thiserror::Error)]
-#[error("cannot {action}: {errno}{}", .detail.as_ref().map(|text| format!(": {text}")).unwrap_or_default())]
-pub struct Error {
-    action: String,
-    pub errno: Errno,
-    detail: Option<String>,
-}
-
-impl Error {
-    pub(crate) fn during(self, action: impl Display) -> Self {
-        Self {
-            action: action.to_string(),
-            ..self
-        }
-    }
-
-    pub(crate) fn because(self, detail: Option<&str>) -> Self {
-        Self {
-            detail: detail.map(str::to_owned),
-            ..self
-        }
-    }
-}
-
-impl From<Errno> for Error {
-    fn from(errno: Errno) -> Self {
-        Self {
-            action: "talk to the kernel".into(),
-            errno,
-            detail: None,
-        }
-    }
-}
+/// The kernel refuses a datagram that comes within this many bytes of the send buffer's size.
+const SEND_BUFFER_RESERVE: usize = 32;
+/// Room for a burst of notifications between two reads.
+const NOTIFICATION_BUFFER: usize = 4 << 20;
+/// The largest error number that the kernel uses.
+const MAX_ERRNO: i32 = 4095;
 
 /// Notifications were lost, so anything may have changed.
 #[derive(Debug)]
 pub struct Overrun;
+
+/// The first message of an exchange that the kernel refused.
+pub struct Refusal {
+    /// Its position among the messages sent. It is 0 if the socket itself failed.
+    pub index: usize,
+    pub error: Error,
+}
+
+impl From<Errno> for Refusal {
+    fn from(errno: Errno) -> Self {
+        Self {
+            index: 0,
+            error: errno.into(),
+        }
+    }
+}
 
 pub struct Socket {
     fd: OwnedFd,
@@ -105,7 +93,7 @@ impl Socket {
         if net::sockopt::set_socket_send_buffer_size_force(&self.fd, wanted).is_err() {
             net::sockopt::set_socket_send_buffer_size(&self.fd, wanted)?;
         }
-        Ok(net::sockopt::socket_send_buffer_size(&self.fd)?.saturating_sub(32))
+        Ok(net::sockopt::socket_send_buffer_size(&self.fd)?.saturating_sub(SEND_BUFFER_RESERVE))
     }
 
     pub fn subscribe(&self, group: u32, member: bool) -> Result<(), Error> {
@@ -121,38 +109,27 @@ impl Socket {
     /// Has the kernel drop the notifications that `writer`'s own requests cause.
     pub fn ignore_echoes_of(&self, writer: &Self) -> Result<(), Error> {
         let port = SocketAddrNetlink::try_from(net::getsockname(&writer.fd)?)?.pid();
-        let step = |code: u32, jf, k| libc::sock_filter {
-            code: code as u16,
-            jt: 0,
-            jf,
-            k,
-        };
-        let mut steps = [
-            // The sender's port is at byte 12, and BPF loads words as big-endian.
-            step(libc::BPF_LD | libc::BPF_W | libc::BPF_ABS, 0, 12),
-            step(libc::BPF_JMP | libc::BPF_JEQ | libc::BPF_K, 1, port.to_be()),
-            step(libc::BPF_RET | libc::BPF_K, 0, 0),
-            step(libc::BPF_RET | libc::BPF_K, 0, u32::MAX),
-        ];
+        let mut filter = drop_messages_from(port);
         let program = libc::sock_fprog {
-            len: steps.len() as u16,
-            filter: steps.as_mut_ptr(),
+            len: filter.len() as u16,
+            filter: filter.as_mut_ptr(),
         };
         self.set_option(libc::SOL_SOCKET, libc::SO_ATTACH_FILTER, &program)?;
-        let size = 4 << 20;
+        let size = NOTIFICATION_BUFFER;
         net::sockopt::set_socket_recv_buffer_size_force(&self.fd, size)
             .or_else(|_| net::sockopt::set_socket_recv_buffer_size(&self.fd, size))?;
         Ok(())
     }
 
     /// Numbers the messages in `bytes`, sends them, and returns the first one's number.
-    fn send(&mut self, bytes: &mut [u8]) -> Result<u32, Error> {
+    fn send(&mut self, bytes: &mut [u8]) -> Result<u32, Errno> {
         let first = self.sequence.wrapping_add(1);
         let mut offset = 0;
-        while let Some(length) = message::array(bytes, offset).map(u32::from_ne_bytes) {
+        while let Some((header, _)) = bytes.get(offset..).and_then(nlmsghdr::read) {
             self.sequence = self.sequence.wrapping_add(1);
-            bytes[offset + 8..offset + 12].copy_from_slice(&self.sequence.to_ne_bytes());
-            offset += length as usize;
+            let nlmsg_seq = offset + offset_of!(libc::nlmsghdr, nlmsg_seq);
+            bytes[nlmsg_seq..][..size_of::<u32>()].copy_from_slice(&self.sequence.to_ne_bytes());
+            offset += header.nlmsg_len as usize;
         }
         retry_on_intr(|| net::send(&self.fd, bytes, SendFlags::empty()))?;
         Ok(first)
@@ -170,8 +147,7 @@ impl Socket {
         }
     }
 
-    /// Sends messages and hands over what comes back. A failure comes with the index of the
-    /// message that was refused.
+    /// Sends messages and hands over what comes back.
     ///
     /// The kernel handles requests inside `send`, so every reply is queued by the time it
     /// returns, and silence means success.
@@ -179,9 +155,9 @@ impl Socket {
         &mut self,
         bytes: &mut [u8],
         mut each: impl FnMut(Message),
-    ) -> Result<(), (usize, Error)> {
-        let first = self.send(bytes).map_err(|error| (0, error))?;
-        let last = self.sequence.wrapping_sub(first);
+    ) -> Result<(), Refusal> {
+        let first = self.send(bytes)?;
+        let last_index = self.sequence.wrapping_sub(first) as usize;
         let (mut refusal, mut overrun) = (None, false);
         loop {
             let replies = match self.receive(RecvFlags::DONTWAIT) {
@@ -191,27 +167,31 @@ impl Socket {
                     overrun = true;
                     continue;
                 }
-                Err(errno) => return Err((0, errno.into())),
+                Err(errno) => return Err(errno.into()),
             };
             for reply in message::messages(replies) {
-                match reply.sequence.wrapping_sub(first) {
-                    index if index > last => {}
-                    index if reply.kind == ERROR => {
-                        refusal =
-                            refusal.or(status(reply).err().map(|error| (index as usize, error)));
-                    }
-                    _ => each(reply),
+                let index = reply.sequence.wrapping_sub(first) as usize;
+                if index > last_index {
+                    // It answers an earlier request.
+                    continue;
+                }
+                if reply.kind != NLMSG_ERROR {
+                    each(reply);
+                } else if let Err(error) = status(reply) {
+                    refusal.get_or_insert(Refusal { index, error });
                 }
             }
         }
-        refusal
-            .or(overrun.then(|| (0, Errno::NOBUFS.into())))
-            .map_or(Ok(()), Err)
+        match refusal {
+            Some(refusal) => Err(refusal),
+            None if overrun => Err(Errno::NOBUFS.into()),
+            None => Ok(()),
+        }
     }
 
     pub fn execute(&mut self, mut request: Writer) -> Result<(), Error> {
         self.exchange(&mut request.bytes, |_| {})
-            .map_err(|(_, error)| error)
+            .map_err(|refusal| refusal.error)
     }
 
     pub fn get<T>(
@@ -221,7 +201,7 @@ impl Socket {
     ) -> Result<T, Error> {
         let mut found = None;
         self.exchange(&mut request.bytes, |reply| found = parse(reply))
-            .map_err(|(_, error)| error)?;
+            .map_err(|refusal| refusal.error)?;
         found.ok_or(Errno::NOMSG.into())
     }
 
@@ -237,8 +217,8 @@ impl Socket {
             while !done {
                 let replies = message::messages(self.receive(RecvFlags::empty())?);
                 for reply in replies.filter(|reply| reply.sequence == sequence) {
-                    interrupted |= reply.flags & DUMP_INTERRUPTED != 0;
-                    if matches!(reply.kind, ERROR | DONE) {
+                    interrupted |= reply.flags & NLM_F_DUMP_INTR != 0;
+                    if matches!(reply.kind, NLMSG_ERROR | NLMSG_DONE) {
                         status(reply)?;
                         done = true;
                     } else {
@@ -267,37 +247,46 @@ impl Socket {
     }
 }
 
+/// A classic BPF socket filter that drops the messages whose `nlmsg_pid` is `port`.
+fn drop_messages_from(port: u32) -> [libc::sock_filter; 4] {
+    use libc::{BPF_ABS, BPF_JEQ, BPF_JMP, BPF_K, BPF_LD, BPF_RET, BPF_W};
+    // A filter returns how many bytes of the message to keep.
+    const DROP: u32 = 0;
+    const KEEP: u32 = u32::MAX;
+    let statement = |code: u32, k| libc::sock_filter {
+        code: code as u16,
+        jt: 0,
+        jf: 0,
+        k,
+    };
+    let nlmsg_pid = offset_of!(libc::nlmsghdr, nlmsg_pid) as u32;
+    // Classic BPF loads words as big-endian.
+    let skip_one_if_other_port = libc::sock_filter {
+        jf: 1,
+        ..statement(BPF_JMP | BPF_JEQ | BPF_K, port.to_be())
+    };
+    [
+        statement(BPF_LD | BPF_W | BPF_ABS, nlmsg_pid),
+        skip_one_if_other_port,
+        statement(BPF_RET | BPF_K, DROP),
+        statement(BPF_RET | BPF_K, KEEP),
+    ]
+}
+
+/// The outcome in an `NLMSG_ERROR` or `NLMSG_DONE`, which begins with 0 or a negated `errno`.
 fn status(reply: Message) -> Result<(), Error> {
     let code = message::array(reply.payload, 0).map_or(0, i32::from_ne_bytes);
     if code >= 0 {
         return Ok(());
     }
-    let skip = if reply.kind == ERROR {
-        4 + HEADER_LEN
-    } else {
-        4
+    // With `NETLINK_CAP_ACK`, an error repeats only the header of the request.
+    let attributes_start = match reply.kind {
+        NLMSG_ERROR => size_of::<libc::nlmsgerr>(),
+        _ => size_of_val(&code),
     };
-    let detail = Attributes(reply.payload.get(skip..).unwrap_or_default()).text(1);
-    let errno = Errno::from_raw_os_error(code.saturating_neg().min(4095));
-    Err(Error {
-        detail,
-        ..errno.into()
-    })
-}
-
-/// Treats the listed refusals as success: for removing what is already gone.
-pub fn allowing(result: Result<(), Error>, harmless: &[Errno]) -> Result<(), Error> {
-    result.or_else(|error| {
-        if harmless.contains(&error.errno) {
-            Ok(())
-        } else {
-            Err(error)
-        }
-    })
-}
-
-pub fn last_errno() -> Errno {
-    Errno::from_io_error(&std::io::Error::last_os_error()).unwrap_or(Errno::IO)
+    let attributes = Attributes(reply.payload.get(attributes_start..).unwrap_or_default());
+    let errno = Errno::from_raw_os_error(code.saturating_neg().min(MAX_ERRNO));
+    Err(Error::from(errno).because(attributes.text(NLMSGERR_ATTR_MSG).as_deref()))
 }
 
 #[cfg(test)]
@@ -307,6 +296,6 @@ mod tests {
 
     #[test]
     fn damaged_replies_cause_no_panic() {
-        survives(|message| message.kind == ERROR && status(message).is_err());
+        survives(|message| message.kind == NLMSG_ERROR && status(message).is_err());
     }
 }

@@ -5,7 +5,7 @@ use marline_model::net::Protocol;
 use marline_netlink::nftables::Field::{CtState, Source};
 use marline_netlink::nftables::Rule;
 
-use crate::fast_path::NO_EXAMPLE;
+use crate::fast_path::DO_NOT_LEARN_PRIORITY;
 use crate::nftables::Table;
 use crate::nftables::rules::{NF_CT_STATE_INVALID_BIT, NF_CT_STATE_UNTRACKED_BIT};
 
@@ -16,7 +16,7 @@ pub fn raw_output_rule(table: &Table, pool: IpNet) -> Rule {
         .rule()
         .has_bits(CtState, NF_CT_STATE_UNTRACKED_BIT)
         .within(Source, pool)
-        .set_priority(NO_EXAMPLE)
+        .set_priority(DO_NOT_LEARN_PRIORITY)
 }
 
 /// NAT skips a packet that conntrack finds invalid, though it may apply to the rest of the
@@ -26,5 +26,5 @@ pub fn forward_rule(table: &Table) -> Rule {
         .rule()
         .has_bits(CtState, NF_CT_STATE_INVALID_BIT)
         .protocol(Protocol::Tcp.number())
-        .set_priority(NO_EXAMPLE)
+        .set_priority(DO_NOT_LEARN_PRIORITY)
 }

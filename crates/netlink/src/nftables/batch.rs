@@ -1,34 +1,29 @@
 //! Changes to the ruleset, committed together.
 
-use super::set::{Datum, Set, Value, write_element};
-use super::{Nftables, Rule, TableId, kind};
-use crate::message::{self, APPEND, CREATE, Writer};
-use crate::{Error, Family};
+use super::chain::Hook;
+use super::connection::Nftables;
+use super::datum::Datum;
+use super::element::{Value, write_element};
+use super::framing;
+use super::rule::Rule;
+use super::set::Set;
+use super::table::TableId;
+use crate::message::{self, Message, Writer};
+use crate::uapi::netfilter::*;
+use crate::uapi::netlink::{NLM_F_APPEND, NLM_F_CREATE};
+use crate::uapi::nftables::*;
+use crate::uapi::structs::{Header, nfgenmsg, nlmsghdr};
+use crate::{Error, Family, nfnetlink};
 
-const BEGIN: u16 = 16;
-const END: u16 = 17;
-/// A batch's frame names its subsystem, nftables, in the header.
-const FRAME_HEADER: [u8; 4] = [0, 0, 0, 10];
-const FRAME_LEN: usize = 2 * (message::HEADER_LEN + FRAME_HEADER.len());
+/// The messages that begin and end a batch name its subsystem in `res_id`.
+const FRAME_HEADER: nfgenmsg = nfgenmsg {
+    res_id: NFNL_SUBSYS_NFTABLES.to_be(),
+    ..nfnetlink::header(NFPROTO_UNSPEC)
+};
+/// The length of those two messages together.
+const FRAME_LEN: usize = 2 * (nlmsghdr::LEN + nfgenmsg::LEN);
 /// An element takes at most about 300 bytes, and their list must stay below 64 KiB.
 const ELEMENTS_PER_MESSAGE: usize = 200;
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum HookPoint {
-    Prerouting,
-    Input,
-    Forward,
-    Output,
-    Postrouting,
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub struct Hook {
-    pub point: HookPoint,
-    pub priority: i32,
-    /// A NAT chain sees only the first packet of a connection.
-    pub nat: bool,
-}
 
 /// One transaction, unless it outgrows the socket's buffer: then it is cut at the places marked
 /// by [`Batch::may_split`].
@@ -51,82 +46,99 @@ impl Batch {
         self.splits.push(self.size());
     }
 
-    fn push(&mut self, kind: u16, flags: u16, table: &TableId, body: impl FnOnce(&mut Writer)) {
-        self.writer.message(kind, flags, &table.header(), |w| {
-            body(w.text(1, &table.name))
+    fn push(
+        &mut self,
+        operation: u16,
+        flags: u16,
+        table: &TableId,
+        body: impl FnOnce(&mut Writer),
+    ) {
+        framing::write(&mut self.writer, operation, flags, table, body);
+    }
+
+    /// Also clears `NFT_TABLE_F_DORMANT` on a table that exists.
+    pub fn add_table(&mut self, table: &TableId) {
+        self.push(NFT_MSG_NEWTABLE, NLM_F_CREATE, table, |w| {
+            w.be32(NFTA_TABLE_FLAGS, 0);
         });
     }
 
-    /// Also wakes a table that was made dormant.
-    pub fn add_table(&mut self, table: &TableId) {
-        self.push(kind::NEW_TABLE, CREATE, table, |w| _ = w.be32(2, 0));
-    }
-
-    /// Deletes the table if it exists.
+    /// Deletes the table if it exists. It is added first, since deleting a missing table would
+    /// fail the whole transaction.
     pub fn delete_table(&mut self, table: &TableId) {
-        self.push(kind::NEW_TABLE, CREATE, table, |_| {});
-        self.push(kind::DELETE_TABLE, 0, table, |_| {});
+        self.push(NFT_MSG_NEWTABLE, NLM_F_CREATE, table, |_| {});
+        self.push(NFT_MSG_DELTABLE, 0, table, |_| {});
     }
 
     pub fn add_chain(&mut self, table: &TableId, name: &str, hook: Option<Hook>) {
-        const ACCEPT: u32 = 1;
-        self.push(kind::NEW_CHAIN, CREATE, table, |w| {
-            w.text(3, name);
+        self.push(NFT_MSG_NEWCHAIN, NLM_F_CREATE, table, |w| {
+            w.text(NFTA_CHAIN_NAME, name);
             if let Some(hook) = hook {
-                w.nest(4, |w| {
-                    _ = w.be32(1, hook.point as u32).be32(2, hook.priority as u32)
-                });
-                w.be32(5, ACCEPT)
-                    .text(7, if hook.nat { "nat" } else { "filter" });
+                hook.write(w);
             }
         });
     }
 
     pub fn flush_chain(&mut self, table: &TableId, name: &str) {
-        self.push(kind::DELETE_RULE, 0, table, |w| _ = w.text(2, name));
+        self.push(NFT_MSG_DELRULE, 0, table, |w| {
+            w.text(NFTA_RULE_CHAIN, name);
+        });
     }
 
     pub fn delete_chain(&mut self, table: &TableId, name: &str) {
-        self.push(kind::DELETE_CHAIN, 0, table, |w| _ = w.text(3, name));
+        self.push(NFT_MSG_DELCHAIN, 0, table, |w| {
+            w.text(NFTA_CHAIN_NAME, name);
+        });
     }
 
     pub fn add_rule(&mut self, table: &TableId, chain: &str, rule: &Rule) {
-        self.push(kind::NEW_RULE, CREATE | APPEND, table, |w| {
-            w.text(2, chain)
-                .nest(4, |w| w.bytes.extend(&rule.expressions));
+        self.push(NFT_MSG_NEWRULE, NLM_F_CREATE | NLM_F_APPEND, table, |w| {
+            w.text(NFTA_RULE_CHAIN, chain)
+                .nest(NFTA_RULE_EXPRESSIONS, |w| w.bytes.extend(&rule.expressions));
         });
     }
 
     pub fn delete_rule(&mut self, table: &TableId, chain: &str, handle: u64) {
-        self.push(kind::DELETE_RULE, 0, table, |w| {
-            _ = w.text(2, chain).raw(3, &handle.to_be_bytes())
+        self.push(NFT_MSG_DELRULE, 0, table, |w| {
+            w.text(NFTA_RULE_CHAIN, chain)
+                .be64(NFTA_RULE_HANDLE, handle);
         });
     }
 
     pub fn add_set(&mut self, table: &TableId, family: Family, set: &Set) {
-        self.push(kind::NEW_SET, CREATE, table, |w| set.write(w, family));
+        self.push(NFT_MSG_NEWSET, NLM_F_CREATE, table, |w| {
+            set.write(w, family)
+        });
     }
 
     pub fn delete_set(&mut self, table: &TableId, name: &str) {
-        self.push(kind::DELETE_SET, 0, table, |w| _ = w.text(2, name));
+        self.push(NFT_MSG_DELSET, 0, table, |w| {
+            w.text(NFTA_SET_NAME, name);
+        });
     }
 
-    fn elements<'a>(
+    /// Appends one `NFT_MSG_NEWSETELEM` or `NFT_MSG_DELSETELEM`, unless there are no elements.
+    fn push_elements<'a>(
         &mut self,
-        kind: u16,
+        operation: u16,
         table: &TableId,
         set: &str,
         elements: impl Iterator<Item = (&'a Datum, &'a Value)>,
     ) {
         let mut elements = elements.peekable();
-        if elements.peek().is_some() {
-            let deleting = kind == kind::DELETE_ELEMENTS;
-            self.push(kind, if deleting { 0 } else { CREATE }, table, |w| {
-                w.text(2, set).nest(3, |w| {
-                    elements.for_each(|(key, value)| write_element(w, key, value, deleting))
-                });
-            });
+        if elements.peek().is_none() {
+            return;
         }
+        let deleting = operation == NFT_MSG_DELSETELEM;
+        let flags = if deleting { 0 } else { NLM_F_CREATE };
+        self.push(operation, flags, table, |w| {
+            w.text(NFTA_SET_ELEM_LIST_SET, set);
+            w.nest(NFTA_SET_ELEM_LIST_ELEMENTS, |w| {
+                for (key, value) in elements {
+                    write_element(w, key, value, deleting);
+                }
+            });
+        });
     }
 
     /// Changes elements from an old value to a new one; `None` is absence. The batch may split
@@ -138,22 +150,10 @@ impl Batch {
         changes: &[(&Datum, Option<&Value>, Option<&Value>)],
     ) {
         for chunk in changes.chunks(ELEMENTS_PER_MESSAGE) {
-            self.elements(
-                kind::DELETE_ELEMENTS,
-                table,
-                set,
-                chunk
-                    .iter()
-                    .filter_map(|(key, old, _)| Some((*key, (*old)?))),
-            );
-            self.elements(
-                kind::NEW_ELEMENTS,
-                table,
-                set,
-                chunk
-                    .iter()
-                    .filter_map(|(key, _, new)| Some((*key, (*new)?))),
-            );
+            let removed = chunk.iter().filter_map(|&(key, old, _)| Some((key, old?)));
+            let added = chunk.iter().filter_map(|&(key, _, new)| Some((key, new?)));
+            self.push_elements(NFT_MSG_DELSETELEM, table, set, removed);
+            self.push_elements(NFT_MSG_NEWSETELEM, table, set, added);
             self.may_split();
         }
     }
@@ -162,10 +162,8 @@ impl Batch {
 impl Nftables {
     pub fn commit(&mut self, mut batch: Batch) -> Result<(), Error> {
         batch.may_split();
-        let (bytes, room) = (
-            &batch.writer.bytes,
-            self.largest_batch.saturating_sub(FRAME_LEN),
-        );
+        let bytes = &batch.writer.bytes;
+        let room = self.largest_batch.saturating_sub(FRAME_LEN);
         let mut start = 0;
         while start < bytes.len() {
             let mut ends = batch.splits.iter().copied().filter(|end| *end > start);
@@ -184,43 +182,40 @@ impl Nftables {
         let mut framed = Writer {
             bytes: Vec::with_capacity(messages.len() + FRAME_LEN),
         };
-        framed.message(BEGIN, 0, &FRAME_HEADER, |_| {});
+        framed.message(NFNL_MSG_BATCH_BEGIN, 0, FRAME_HEADER, |_| {});
         framed.bytes.extend(messages);
-        framed.message(END, 0, &FRAME_HEADER, |_| {});
+        framed.message(NFNL_MSG_BATCH_END, 0, FRAME_HEADER, |_| {});
         self.socket
             .exchange(&mut framed.bytes, |_| {})
-            .map_err(|(index, error)| {
+            .map_err(|refusal| {
                 let refused = message::messages(&framed.bytes)
-                    .nth(index)
+                    .nth(refusal.index)
                     .and_then(describe);
-                error.during(refused.as_deref().unwrap_or("change the nftables ruleset"))
+                let action = refused.as_deref().unwrap_or("change the nftables ruleset");
+                refusal.error.during(action)
             })?;
         self.commits = self.commits.wrapping_add(1);
         Ok(())
     }
 }
 
-fn describe(request: message::Message) -> Option<String> {
-    let (action, name) = match request.kind {
-        kind::NEW_TABLE | kind::DELETE_TABLE => ("write", 0),
-        kind::NEW_CHAIN => ("add chain", 3),
-        kind::DELETE_CHAIN => ("delete chain", 3),
-        kind::NEW_RULE => ("add a rule to chain", 2),
-        kind::DELETE_RULE => ("delete rules of chain", 2),
-        kind::NEW_SET => ("add set", 2),
-        kind::DELETE_SET => ("delete set", 2),
-        kind::NEW_ELEMENTS => ("add to set", 2),
-        kind::DELETE_ELEMENTS => ("delete from set", 2),
+/// What a request attempts, for the error message when it is refused.
+fn describe(request: Message) -> Option<String> {
+    let (table, attributes) = framing::parse(request)?;
+    let (action, name_attribute) = match framing::operation(request)? {
+        NFT_MSG_NEWTABLE | NFT_MSG_DELTABLE => {
+            return Some(format!("write nftables table {table}"));
+        }
+        NFT_MSG_NEWCHAIN => ("add chain", NFTA_CHAIN_NAME),
+        NFT_MSG_DELCHAIN => ("delete chain", NFTA_CHAIN_NAME),
+        NFT_MSG_NEWRULE => ("add a rule to chain", NFTA_RULE_CHAIN),
+        NFT_MSG_DELRULE => ("delete rules of chain", NFTA_RULE_CHAIN),
+        NFT_MSG_NEWSET => ("add set", NFTA_SET_NAME),
+        NFT_MSG_DELSET => ("delete set", NFTA_SET_NAME),
+        NFT_MSG_NEWSETELEM => ("add to set", NFTA_SET_ELEM_LIST_SET),
+        NFT_MSG_DELSETELEM => ("delete from set", NFTA_SET_ELEM_LIST_SET),
         _ => return None,
     };
-    let ([family, ..], attributes) = request.split::<4>()?;
-    let table = TableId {
-        family,
-        name: attributes.text(1)?,
-    };
-    let object = attributes
-        .text(name)
-        .map(|name| format!(" {name} in"))
-        .unwrap_or_default();
-    Some(format!("{action}{object} nftables table {table}"))
+    let name = attributes.text(name_attribute)?;
+    Some(format!("{action} {name} in nftables table {table}"))
 }

@@ -1,20 +1,45 @@
 //! The parts of a packet, or of its connection, that rules match and sets are keyed by.
 
+use super::expression;
 use crate::Family;
 use crate::message::Writer;
+use crate::uapi::conntrack::{IP_CT_DIR_ORIGINAL, IP_CT_DIR_REPLY};
+use crate::uapi::nftables::*;
+
+/// Where fields lie in a packet's headers, in bytes.
+pub(super) mod offset {
+    pub const IPV4_PROTOCOL: u32 = 9;
+    pub const IPV4_SADDR: u32 = 12;
+    pub const IPV4_DADDR: u32 = 16;
+    pub const IPV6_NEXTHDR: u32 = 6;
+    pub const IPV6_SADDR: u32 = 8;
+    pub const IPV6_DADDR: u32 = 24;
+    /// TCP, UDP and SCTP all begin with the two ports.
+    pub const TH_SPORT: u32 = 0;
+    pub const TH_DPORT: u32 = 2;
+    /// From the start of the UDP header.
+    pub const VXLAN_VNI: u32 = 12;
+}
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Field {
+    /// `ip saddr` or `ip6 saddr`.
     Source,
+    /// `ip daddr` or `ip6 daddr`.
     Destination,
+    /// `meta l4proto`.
     Protocol,
+    /// `th dport`.
     Port,
+    /// `th sport`.
     SourcePort,
+    /// `iifname`.
     InputLink,
+    /// `oifname`.
     OutputLink,
-    /// A number below the modulus, drawn anew for each packet.
+    /// `numgen random`: a number below the modulus, drawn anew for each packet.
     Random(u32),
-    /// The `Original` fields are as the client sent them, before any translation.
+    /// The `Original` fields are from conntrack's original tuple, so from before any NAT.
     OriginalSource,
     OriginalDestination,
     /// `nft` can load a rule with this, or `ReplyPort`, only after a match on one protocol.
@@ -25,25 +50,6 @@ pub enum Field {
     CtStatus,
     /// The 24-bit network identifier, if the packet is VXLAN over UDP.
     VxlanId,
-}
-
-/// One expression of a rule.
-pub(super) fn expression(w: &mut Writer, name: &str, body: impl FnOnce(&mut Writer)) {
-    w.nest(1, |w| _ = w.text(1, name).nest(2, body));
-}
-
-/// The 32-bit register `word` words into the register file.
-pub(super) fn register(word: usize) -> u32 {
-    8 + word as u32
-}
-
-/// One type-length-value item of `nft`'s private data.
-pub(super) fn item(kind: u8, value: &[u8]) -> Vec<u8> {
-    [&[kind, value.len() as u8], value].concat()
-}
-
-pub(super) fn number_item(kind: u8, value: u32) -> Vec<u8> {
-    item(kind, &value.to_ne_bytes())
 }
 
 impl Field {
@@ -58,92 +64,76 @@ impl Field {
             Self::Port | Self::SourcePort | Self::OriginalPort | Self::ReplyPort => 2,
             Self::VxlanId => 3,
             Self::Random(_) | Self::CtState | Self::CtStatus => 4,
-            Self::InputLink | Self::OutputLink => 16,
+            Self::InputLink | Self::OutputLink => libc::IFNAMSIZ,
         }
     }
 
-    pub(super) fn words(self, family: Family) -> usize {
-        self.len(family).div_ceil(4)
+    /// How many 32-bit registers the field takes.
+    pub(super) fn registers(self, family: Family) -> u32 {
+        (self.len(family) as u32).div_ceil(NFT_REG32_SIZE)
     }
 
-    /// `nft`'s number for the field's data type.
-    pub(super) fn data_type(self, family: Family) -> u32 {
-        match self {
-            Self::Source
-            | Self::Destination
-            | Self::OriginalSource
-            | Self::OriginalDestination
-            | Self::ReplySource => match family {
-                Family::V4 => 7,
-                Family::V6 => 8,
-            },
-            Self::Protocol => 12,
-            Self::Port | Self::SourcePort | Self::OriginalPort | Self::ReplyPort => 13,
-            Self::CtState => 26,
-            Self::CtStatus => 28,
-            Self::InputLink | Self::OutputLink => 41,
-            Self::Random(_) | Self::VxlanId => 4,
-        }
-    }
-
-    pub(super) fn load(self, w: &mut Writer, family: Family, word: usize) {
-        let (target, length) = (register(word), self.len(family) as u32);
-        let by_family = |v4: u32, v6: u32| if family == Family::V4 { v4 } else { v6 };
-        let payload = |w: &mut Writer, header, offset| {
-            expression(w, "payload", |w| {
-                _ = w
-                    .be32(1, target)
-                    .be32(2, header)
-                    .be32(3, offset)
-                    .be32(4, length)
-            });
-        };
-        let meta =
-            |w: &mut Writer, key| expression(w, "meta", |w| _ = w.be32(1, target).be32(2, key));
-        let connection = |w: &mut Writer, key, direction: Option<u8>| {
-            expression(w, "ct", |w| {
-                w.be32(1, target).be32(2, key);
-                if let Some(direction) = direction {
-                    w.raw(3, &[direction]);
-                }
-            });
-        };
-        match self {
-            Self::Source => payload(w, 1, by_family(12, 8)),
-            Self::Destination => payload(w, 1, by_family(16, 24)),
-            Self::Port => payload(w, 2, 2),
-            Self::SourcePort => payload(w, 2, 0),
-            Self::VxlanId => payload(w, 2, 12),
-            Self::Protocol => meta(w, 16),
-            Self::InputLink => meta(w, 6),
-            Self::OutputLink => meta(w, 7),
-            Self::Random(modulus) => expression(w, "numgen", |w| {
-                _ = w.be32(1, target).be32(2, modulus).be32(3, 1).be32(4, 0)
+    /// Writes the expression that loads the field into `register` and those after it.
+    pub(super) fn load(self, w: &mut Writer, family: Family, register: u32) {
+        match self.origin(family) {
+            Origin::Payload { base, offset } => expression::write(w, "payload", |w| {
+                w.be32(NFTA_PAYLOAD_DREG, register)
+                    .be32(NFTA_PAYLOAD_BASE, base)
+                    .be32(NFTA_PAYLOAD_OFFSET, offset)
+                    .be32(NFTA_PAYLOAD_LEN, self.len(family) as u32);
             }),
-            Self::OriginalSource => connection(w, by_family(19, 21), Some(0)),
-            Self::OriginalDestination => connection(w, by_family(20, 22), Some(0)),
-            Self::OriginalPort => connection(w, 12, Some(0)),
-            Self::ReplySource => connection(w, by_family(19, 21), Some(1)),
-            Self::ReplyPort => connection(w, 11, Some(1)),
-            Self::CtState => connection(w, 0, None),
-            Self::CtStatus => connection(w, 2, None),
+            Origin::Meta { key } => expression::write(w, "meta", |w| {
+                w.be32(NFTA_META_DREG, register).be32(NFTA_META_KEY, key);
+            }),
+            Origin::Ct { key, direction } => expression::write(w, "ct", |w| {
+                w.be32(NFTA_CT_DREG, register).be32(NFTA_CT_KEY, key);
+                if let Some(direction) = direction {
+                    w.u8(NFTA_CT_DIRECTION, direction);
+                }
+            }),
+            Origin::Numgen { modulus } => expression::write(w, "numgen", |w| {
+                w.be32(NFTA_NG_DREG, register)
+                    .be32(NFTA_NG_MODULUS, modulus)
+                    .be32(NFTA_NG_TYPE, NFT_NG_RANDOM)
+                    .be32(NFTA_NG_OFFSET, 0);
+            }),
         }
     }
 
-    /// How `nft` records the field in a `typeof` declaration: an expression type and its details.
-    pub(super) fn description(self, family: Family) -> Option<Vec<u8>> {
-        let (expression, details): (u32, &[u32]) = match (self, family) {
-            (Self::Destination, Family::V4) => (7, &[12, 12]),
-            (Self::Destination, Family::V6) => (7, &[13, 9]),
-            (Self::Port, _) => (7, &[11, 2]),
-            (Self::Protocol, _) => (9, &[16]),
-            (Self::Random(_), _) => (23, &[1, 1, 0]),
-            _ => return None,
-        };
-        let details: Vec<u8> = (0..)
-            .zip(details)
-            .flat_map(|(index, value)| number_item(index, *value))
-            .collect();
-        Some([number_item(0, expression), item(1, &details)].concat())
+    fn origin(self, family: Family) -> Origin {
+        let by_family = |v4, v6| if family == Family::V4 { v4 } else { v6 };
+        let payload = |base, offset| Origin::Payload { base, offset };
+        let network = |offset| payload(NFT_PAYLOAD_NETWORK_HEADER, offset);
+        let transport = |offset| payload(NFT_PAYLOAD_TRANSPORT_HEADER, offset);
+        let meta = |key| Origin::Meta { key };
+        let ct = |key, direction| Origin::Ct { key, direction };
+        let original = |key| ct(key, Some(IP_CT_DIR_ORIGINAL));
+        let reply = |key| ct(key, Some(IP_CT_DIR_REPLY));
+        match self {
+            Self::Source => network(by_family(offset::IPV4_SADDR, offset::IPV6_SADDR)),
+            Self::Destination => network(by_family(offset::IPV4_DADDR, offset::IPV6_DADDR)),
+            Self::Port => transport(offset::TH_DPORT),
+            Self::SourcePort => transport(offset::TH_SPORT),
+            Self::VxlanId => transport(offset::VXLAN_VNI),
+            Self::Protocol => meta(NFT_META_L4PROTO),
+            Self::InputLink => meta(NFT_META_IIFNAME),
+            Self::OutputLink => meta(NFT_META_OIFNAME),
+            Self::Random(modulus) => Origin::Numgen { modulus },
+            Self::OriginalSource => original(by_family(NFT_CT_SRC_IP, NFT_CT_SRC_IP6)),
+            Self::OriginalDestination => original(by_family(NFT_CT_DST_IP, NFT_CT_DST_IP6)),
+            Self::OriginalPort => original(NFT_CT_PROTO_DST),
+            Self::ReplySource => reply(by_family(NFT_CT_SRC_IP, NFT_CT_SRC_IP6)),
+            Self::ReplyPort => reply(NFT_CT_PROTO_SRC),
+            Self::CtState => ct(NFT_CT_STATE, None),
+            Self::CtStatus => ct(NFT_CT_STATUS, None),
+        }
     }
+}
+
+/// The expression that loads a field, with its operands.
+enum Origin {
+    Payload { base: u32, offset: u32 },
+    Meta { key: u32 },
+    Ct { key: u32, direction: Option<u8> },
+    Numgen { modulus: u32 },
 }

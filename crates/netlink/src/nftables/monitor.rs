@@ -4,12 +4,14 @@ use std::os::fd::{AsFd, BorrowedFd};
 
 use rustix::net::netlink::NETFILTER;
 
-use super::{Nftables, TableId, kind};
+use super::connection::Nftables;
+use super::framing;
+use super::table::TableId;
 use crate::message::Message;
 use crate::socket::Socket;
+use crate::uapi::netfilter::NFNLGRP_NFTABLES;
+use crate::uapi::nftables::*;
 use crate::{Error, Overrun};
-
-const GROUP: u32 = 7;
 
 #[derive(Debug)]
 pub struct Change {
@@ -32,12 +34,15 @@ impl Monitor {
     /// While anyone listens, the kernel allocates a page for every element written, so it pays
     /// to stop for a large load.
     pub fn listen(&self, on: bool) -> Result<(), Error> {
-        self.0.subscribe(GROUP, on)
+        self.0.subscribe(NFNLGRP_NFTABLES, on)
     }
 
     pub fn drain(&mut self, mut each: impl FnMut(Change)) -> Result<(), Overrun> {
-        self.0
-            .notifications(|message| parse(message).into_iter().for_each(&mut each))
+        self.0.notifications(|message| {
+            if let Some(change) = parse(message) {
+                each(change);
+            }
+        })
     }
 }
 
@@ -48,17 +53,14 @@ impl AsFd for Monitor {
 }
 
 fn parse(message: Message) -> Option<Change> {
-    let ([family, ..], object) = message
-        .split::<4>()
-        .filter(|_| message.kind != kind::NEW_GENERATION)?;
-    let elements = matches!(message.kind, kind::NEW_ELEMENTS | kind::DELETE_ELEMENTS);
-    Some(Change {
-        table: TableId {
-            family,
-            name: object.text(1)?,
-        },
-        elements_of: object.text(2).filter(|_| elements),
-    })
+    let (table, object) = framing::parse(message)?;
+    let elements_of = match framing::operation(message)? {
+        // This ends each transaction, and is about no table.
+        NFT_MSG_NEWGEN => return None,
+        NFT_MSG_NEWSETELEM | NFT_MSG_DELSETELEM => object.text(NFTA_SET_ELEM_LIST_SET),
+        _ => None,
+    };
+    Some(Change { table, elements_of })
 }
 
 #[cfg(test)]
@@ -68,6 +70,7 @@ mod tests {
 
     #[test]
     fn damaged_replies_cause_no_panic() {
-        survives(|message| message.kind == kind::NEW_ELEMENTS && parse(message).is_some());
+        let kind = framing::message_type(NFT_MSG_NEWSETELEM);
+        survives(|message| message.kind == kind && parse(message).is_some());
     }
 }

@@ -5,61 +5,17 @@ use std::time::Duration;
 
 use ipnet::IpNet;
 
-use super::field::{Field, expression, register};
-use super::set::{ChainName, Set};
+use super::expression;
+use super::field::Field;
+use super::framing::write_value;
+use super::set::Set;
+use super::verdict::Verdict;
 use crate::Family;
-use crate::message::{Attributes, Writer, octets};
-
-const VERDICT_REGISTER: u32 = 0;
-const FIB_SOURCE: u32 = 1;
-const FIB_INPUT_LINK: u32 = 8;
-const FIB_PRESENT: u32 = 32;
-
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub enum Verdict {
-    Accept,
-    Drop,
-    Return,
-    Jump(ChainName),
-    Goto(ChainName),
-}
-
-impl Verdict {
-    pub fn chain(&self) -> Option<&ChainName> {
-        match self {
-            Self::Jump(chain) | Self::Goto(chain) => Some(chain),
-            _ => None,
-        }
-    }
-
-    pub(super) fn write(&self, w: &mut Writer) {
-        let code: i32 = match self {
-            Self::Drop => 0,
-            Self::Accept => 1,
-            Self::Jump(_) => -3,
-            Self::Goto(_) => -4,
-            Self::Return => -5,
-        };
-        w.nest(2, |w| {
-            w.be32(1, code as u32);
-            if let Some(chain) = self.chain() {
-                w.text(2, chain);
-            }
-        });
-    }
-
-    pub(super) fn parse(data: Attributes) -> Option<Self> {
-        let verdict = data.nested(2);
-        Some(match verdict.be32(1)? as i32 {
-            0 => Self::Drop,
-            1 => Self::Accept,
-            -3 => Self::Jump(verdict.text(2)?.into()),
-            -4 => Self::Goto(verdict.text(2)?.into()),
-            -5 => Self::Return,
-            _ => return None,
-        })
-    }
-}
+use crate::message::{Writer, octets};
+use crate::uapi::conntrack::IPS_DST_NAT;
+use crate::uapi::netfilter::*;
+use crate::uapi::nftables::*;
+use crate::uapi::rtnetlink::RTN_LOCAL;
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Rule {
@@ -86,66 +42,75 @@ impl Rule {
         }
     }
 
-    fn step(self, name: &str, body: impl FnOnce(&mut Writer)) -> Self {
-        self.append(|w| expression(w, name, body))
+    fn expression(self, name: &str, body: impl FnOnce(&mut Writer)) -> Self {
+        self.append(|w| expression::write(w, name, body))
     }
 
-    fn words(&self, fields: &[Field]) -> usize {
-        fields.iter().map(|field| field.words(self.family)).sum()
+    /// The first register that is free when `fields` are loaded.
+    fn register_after(&self, fields: &[Field]) -> u32 {
+        let taken = fields.iter().map(|field| field.registers(self.family));
+        NFT_REG32_00 + taken.sum::<u32>()
     }
 
-    fn load(self, fields: &[Field], mut word: usize) -> Self {
+    /// Loads the fields into consecutive registers, starting with `NFT_REG32_00`.
+    fn load(self, fields: &[Field]) -> Self {
+        self.load_into(NFT_REG32_00, fields)
+    }
+
+    fn load_into(self, mut register: u32, fields: &[Field]) -> Self {
         let family = self.family;
         self.append(|w| {
             for field in fields {
-                field.load(w, family, word);
-                word += field.words(family);
+                field.load(w, family, register);
+                register += field.registers(family);
             }
         })
     }
 
-    fn compare(self, equal: bool, value: &[u8]) -> Self {
-        self.step("cmp", |w| {
-            _ = w
-                .be32(1, register(0))
-                .be32(2, (!equal).into())
-                .nest(3, |w| _ = w.raw(1, value))
+    /// Tests what was loaded last, with one of `NFT_CMP_*`.
+    fn compare(self, operator: u32, value: &[u8]) -> Self {
+        self.expression("cmp", |w| {
+            w.be32(NFTA_CMP_SREG, NFT_REG32_00)
+                .be32(NFTA_CMP_OP, operator);
+            write_value(w, NFTA_CMP_DATA, value);
         })
     }
 
     fn mask(self, mask: &[u8]) -> Self {
-        self.step("bitwise", |w| {
-            w.be32(1, register(0))
-                .be32(2, register(0))
-                .be32(3, mask.len() as u32);
-            w.nest(4, |w| _ = w.raw(1, mask))
-                .nest(5, |w| _ = w.raw(1, &vec![0; mask.len()]));
+        self.expression("bitwise", |w| {
+            w.be32(NFTA_BITWISE_SREG, NFT_REG32_00)
+                .be32(NFTA_BITWISE_DREG, NFT_REG32_00)
+                .be32(NFTA_BITWISE_LEN, mask.len() as u32);
+            write_value(w, NFTA_BITWISE_MASK, mask);
+            write_value(w, NFTA_BITWISE_XOR, &vec![0; mask.len()]);
         })
     }
 
-    fn look_up(self, key: &[Field], set: &Set, options: impl FnOnce(&mut Writer)) -> Self {
-        self.load(key, 0).step("lookup", |w| {
-            options(w.text(1, &set.name).be32(2, register(0)))
+    fn lookup(self, key: &[Field], set: &Set, options: impl FnOnce(&mut Writer)) -> Self {
+        self.load(key).expression("lookup", |w| {
+            w.text(NFTA_LOOKUP_SET, &set.name)
+                .be32(NFTA_LOOKUP_SREG, NFT_REG32_00);
+            options(w);
         })
     }
 
     pub fn protocol(self, number: u8) -> Self {
-        self.load(&[Field::Protocol], 0).compare(true, &[number])
+        self.load(&[Field::Protocol]).compare(NFT_CMP_EQ, &[number])
     }
 
     pub fn port(self, port: u16) -> Self {
-        self.load(&[Field::Port], 0)
-            .compare(true, &port.to_be_bytes())
+        self.load(&[Field::Port])
+            .compare(NFT_CMP_EQ, &port.to_be_bytes())
     }
 
     pub fn vxlan_id(self, id: u32) -> Self {
-        self.load(&[Field::VxlanId], 0)
-            .compare(true, &id.to_be_bytes()[1..])
+        let [_, vni @ ..] = id.to_be_bytes();
+        self.load(&[Field::VxlanId]).compare(NFT_CMP_EQ, &vni)
     }
 
     pub fn source_port(self, port: u16) -> Self {
-        self.load(&[Field::SourcePort], 0)
-            .compare(true, &port.to_be_bytes())
+        self.load(&[Field::SourcePort])
+            .compare(NFT_CMP_EQ, &port.to_be_bytes())
     }
 
     pub fn ports(self, first: u16, last: u16) -> Self {
@@ -164,143 +129,175 @@ impl Rule {
     }
 
     fn range(self, field: Field, first: &[u8], last: &[u8]) -> Self {
-        self.load(&[field], 0).step("range", |w| {
-            w.be32(1, register(0)).be32(2, 0);
-            w.nest(3, |w| _ = w.raw(1, first))
-                .nest(4, |w| _ = w.raw(1, last));
+        self.load(&[field]).expression("range", |w| {
+            w.be32(NFTA_RANGE_SREG, NFT_REG32_00)
+                .be32(NFTA_RANGE_OP, NFT_RANGE_EQ);
+            write_value(w, NFTA_RANGE_FROM_DATA, first);
+            write_value(w, NFTA_RANGE_TO_DATA, last);
         })
     }
 
     pub fn within(self, field: Field, net: IpNet) -> Self {
-        let loaded = self.load(&[field], 0);
+        let loaded = self.load(&[field]);
         let whole = net.prefix_len() == net.max_prefix_len();
         let masked = if whole {
             loaded
         } else {
             loaded.mask(&octets(net.netmask()))
         };
-        masked.compare(true, &octets(net.network()))
+        masked.compare(NFT_CMP_EQ, &octets(net.network()))
     }
 
-    /// A socket of this host is bound to the very address that the packet is for.
+    /// `socket wildcard 0`: a socket of this host is bound to exactly the packet's destination.
     pub fn has_bound_socket(self) -> Self {
-        const WILDCARD: u32 = 2;
-        self.step("socket", |w| _ = w.be32(1, WILDCARD).be32(2, register(0)))
-            .compare(true, &[0])
+        self.expression("socket", |w| {
+            w.be32(NFTA_SOCKET_KEY, NFT_SOCKET_WILDCARD)
+                .be32(NFTA_SOCKET_DREG, NFT_REG32_00);
+        })
+        .compare(NFT_CMP_EQ, &[false.into()])
     }
 
     pub fn notrack(self) -> Self {
-        self.step("notrack", |_| {})
+        self.expression("notrack", |_| {})
     }
 
-    /// Sets the packet's traffic class, which only qdiscs and their filters look at.
+    /// `meta priority set`: sets the packet's tc class, which only qdiscs and filters look at.
     pub fn set_priority(self, class: u32) -> Self {
-        const PRIORITY_KEY: u32 = 2;
-        self.step("immediate", |w| {
-            _ = w.be32(1, register(0)).nest(2, |w| _ = w.u32(1, class))
+        self.expression("immediate", |w| {
+            w.be32(NFTA_IMMEDIATE_DREG, NFT_REG32_00);
+            write_value(w, NFTA_IMMEDIATE_DATA, &class.to_ne_bytes());
         })
-        .step("meta", |w| _ = w.be32(2, PRIORITY_KEY).be32(3, register(0)))
+        .expression("meta", |w| {
+            w.be32(NFTA_META_KEY, NFT_META_PRIORITY)
+                .be32(NFTA_META_SREG, NFT_REG32_00);
+        })
     }
 
     pub fn counter(self) -> Self {
-        self.step("counter", |_| {})
+        self.expression("counter", |_| {})
     }
 
     pub fn link_starts_with(self, field: Field, prefix: &str) -> Self {
-        self.load(&[field], 0).compare(true, prefix.as_bytes())
+        self.load(&[field]).compare(NFT_CMP_EQ, prefix.as_bytes())
     }
 
     pub fn link_is(self, field: Field, name: &str) -> Self {
         let mut padded = name.as_bytes().to_vec();
-        padded.resize(16, 0);
-        self.load(&[field], 0).compare(true, &padded)
+        padded.resize(libc::IFNAMSIZ, 0);
+        self.load(&[field]).compare(NFT_CMP_EQ, &padded)
     }
 
     /// Any of `bits` is set in the connection's state or status.
     pub fn has_bits(self, field: Field, bits: u32) -> Self {
-        self.load(&[field], 0)
+        self.load(&[field])
             .mask(&bits.to_ne_bytes())
-            .compare(false, &[0; 4])
+            .compare(NFT_CMP_NEQ, &0u32.to_ne_bytes())
     }
 
     /// The connection's destination has been translated, by anyone.
     pub fn ct_status_dnat(self) -> Self {
-        self.has_bits(Field::CtStatus, 0x20)
+        self.has_bits(Field::CtStatus, IPS_DST_NAT)
     }
 
-    fn route_lookup(self, result: u32, flags: u32) -> Self {
-        self.step("fib", |w| {
-            _ = w.be32(1, register(0)).be32(2, result).be32(3, flags)
+    /// Loads the `NFT_FIB_RESULT_*` of a route lookup.
+    fn fib(self, result: u32, flags: u32) -> Self {
+        self.expression("fib", |w| {
+            w.be32(NFTA_FIB_DREG, NFT_REG32_00)
+                .be32(NFTA_FIB_RESULT, result)
+                .be32(NFTA_FIB_FLAGS, flags);
         })
     }
 
-    /// The source is one of this host's addresses.
+    /// `fib saddr type local`: the source is one of this host's addresses.
     pub fn fib_saddr_is_local(self) -> Self {
-        self.route_lookup(3, FIB_SOURCE)
-            .compare(true, &2u32.to_ne_bytes())
+        self.fib(NFT_FIB_RESULT_ADDRTYPE, NFTA_FIB_F_SADDR)
+            .compare(NFT_CMP_EQ, &u32::from(RTN_LOCAL).to_ne_bytes())
     }
 
-    /// A reply would not leave by the link that the packet came in on.
+    /// `fib saddr . iif oif missing`: a reply would not leave by the link that the packet came in
+    /// on.
     pub fn fails_reverse_path(self) -> Self {
-        self.route_lookup(1, FIB_SOURCE | FIB_INPUT_LINK | FIB_PRESENT)
-            .compare(true, &[0; 4])
+        let flags = NFTA_FIB_F_SADDR | NFTA_FIB_F_IIF | NFTA_FIB_F_PRESENT;
+        self.fib(NFT_FIB_RESULT_OIF, flags)
+            .compare(NFT_CMP_EQ, &0u32.to_ne_bytes())
     }
 
     pub fn in_set(self, key: &[Field], set: &Set) -> Self {
-        self.look_up(key, set, |_| {})
+        self.lookup(key, set, |_| {})
     }
 
     pub fn not_in_set(self, key: &[Field], set: &Set) -> Self {
-        self.look_up(key, set, |w| _ = w.be32(5, 1))
+        self.lookup(key, set, |w| {
+            _ = w.be32(NFTA_LOOKUP_FLAGS, NFT_LOOKUP_F_INV)
+        })
     }
 
+    /// Takes the verdict from a verdict map. Without an element the rule does nothing.
     pub fn vmap(self, key: &[Field], map: &Set) -> Self {
-        self.look_up(key, map, |w| _ = w.be32(3, VERDICT_REGISTER))
+        self.lookup(key, map, |w| _ = w.be32(NFTA_LOOKUP_DREG, NFT_REG_VERDICT))
     }
 
     /// Translates the destination to what the map holds. Without an element the rule does nothing.
     pub fn dnat_from(self, key: &[Field], map: &Set) -> Self {
-        let (family, port) = (self.family, register(self.words(&[Field::Destination])));
-        self.look_up(key, map, |w| _ = w.be32(3, register(0)))
-            .step("nat", |w| {
-                _ = w
-                    .be32(1, 1)
-                    .be32(2, family as u32)
-                    .be32(3, register(0))
-                    .be32(5, port)
+        let family = self.family;
+        let port_register = self.register_after(&[Field::Destination]);
+        self.lookup(key, map, |w| _ = w.be32(NFTA_LOOKUP_DREG, NFT_REG32_00))
+            .expression("nat", |w| {
+                w.be32(NFTA_NAT_TYPE, NFT_NAT_DNAT)
+                    .be32(NFTA_NAT_FAMILY, family as u32)
+                    .be32(NFTA_NAT_REG_ADDR_MIN, NFT_REG32_00)
+                    .be32(NFTA_NAT_REG_PROTO_MIN, port_register);
             })
     }
 
-    /// Adds an element, or renews the time of the one that is there. A set's has no `value`.
-    pub fn update_set(self, key: &[Field], value: &[Field], map: &Set, time: Duration) -> Self {
-        let value_at = self.words(key);
-        self.load(key, 0).load(value, value_at).step("dynset", |w| {
-            w.text(1, &map.name).be32(3, 1).be32(4, register(0));
+    /// `update @set`: adds an element, or restarts the timeout of the one that is there. `value`
+    /// is empty unless the set is a map.
+    pub fn update_set(self, key: &[Field], value: &[Field], set: &Set, timeout: Duration) -> Self {
+        let value_register = self.register_after(key);
+        let loaded = self.load(key).load_into(value_register, value);
+        loaded.expression("dynset", |w| {
+            w.text(NFTA_DYNSET_SET_NAME, &set.name)
+                .be32(NFTA_DYNSET_OP, NFT_DYNSET_OP_UPDATE)
+                .be32(NFTA_DYNSET_SREG_KEY, NFT_REG32_00);
             if !value.is_empty() {
-                w.be32(5, register(value_at));
+                w.be32(NFTA_DYNSET_SREG_DATA, value_register);
             }
-            w.raw(6, &(time.as_millis() as u64).to_be_bytes());
+            w.be64(NFTA_DYNSET_TIMEOUT, timeout.as_millis() as u64);
         })
     }
 
     /// Ports are picked fully at random, so that concurrent flows do not race for one.
     pub fn masquerade(self) -> Self {
-        self.step("masq", |w| _ = w.be32(1, 0x10))
+        self.expression("masq", |w| {
+            w.be32(NFTA_MASQ_FLAGS, NF_NAT_RANGE_PROTO_RANDOM_FULLY);
+        })
     }
 
+    fn reject(self, kind: u32, icmp_code: u8) -> Self {
+        self.expression("reject", |w| {
+            w.be32(NFTA_REJECT_TYPE, kind)
+                .u8(NFTA_REJECT_ICMP_CODE, icmp_code);
+        })
+    }
+
+    /// Matches only TCP.
     pub fn reject_with_tcp_reset(self) -> Self {
-        self.protocol(6)
-            .step("reject", |w| _ = w.be32(1, 1).raw(2, &[0]))
+        self.protocol(libc::IPPROTO_TCP as u8)
+            .reject(NFT_REJECT_TCP_RST, 0)
     }
 
     pub fn reject_with_port_unreachable(self) -> Self {
-        let port_unreachable = if self.family == Family::V4 { 3 } else { 4 };
-        self.step("reject", |w| _ = w.be32(1, 0).raw(2, &[port_unreachable]))
+        let icmp_code = match self.family {
+            Family::V4 => ICMP_PORT_UNREACH,
+            Family::V6 => ICMPV6_PORT_UNREACH,
+        };
+        self.reject(NFT_REJECT_ICMP_UNREACH, icmp_code)
     }
 
     pub fn then(self, verdict: Verdict) -> Self {
-        self.step("immediate", |w| {
-            _ = w.be32(1, VERDICT_REGISTER).nest(2, |w| verdict.write(w))
+        self.expression("immediate", |w| {
+            w.be32(NFTA_IMMEDIATE_DREG, NFT_REG_VERDICT)
+                .nest(NFTA_IMMEDIATE_DATA, |w| verdict.write(w));
         })
     }
 }

@@ -1,22 +1,15 @@
+//! The IP addresses of links.
+
 use ipnet::IpNet;
 use rustix::io::Errno;
 
-use super::Routing;
-use crate::message::{CREATE, DUMP, Message, REPLACE, Writer, array};
-use crate::socket::allowing;
+use super::routing::Routing;
+use crate::error::allowing;
+use crate::message::{Message, Writer};
+use crate::uapi::netlink::*;
+use crate::uapi::rtnetlink::*;
+use crate::uapi::structs::ifaddrmsg;
 use crate::{Error, Family};
-
-pub(super) const NEW: u16 = 20;
-pub(super) const DELETE: u16 = 21;
-const GET: u16 = 22;
-const PEER: u16 = 1;
-const LOCAL: u16 = 2;
-const FLAGS: u16 = 8;
-const SECONDARY: u32 = 0x1;
-const NO_DUPLICATE_CHECK: u32 = 0x2;
-const DUPLICATE: u32 = 0x8;
-const DEPRECATED: u32 = 0x20;
-const NO_PREFIX_ROUTE: u32 = 0x200;
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub struct Address {
@@ -32,60 +25,60 @@ pub struct Address {
 }
 
 pub(super) fn parse(message: Message) -> Option<Address> {
-    let (header, attributes) = message.split::<8>()?;
-    let flags = attributes.u32(FLAGS).unwrap_or(header[2].into());
-    let address = attributes.address(LOCAL).or(attributes.address(PEER))?;
+    let (header, attributes) = message.split::<ifaddrmsg>()?;
+    let flags = attributes.u32(IFA_FLAGS).unwrap_or(header.ifa_flags.into());
+    // On a point-to-point link `IFA_ADDRESS` is the peer's. Elsewhere IPv6 has no `IFA_LOCAL`.
+    let address = attributes
+        .address(IFA_LOCAL)
+        .or(attributes.address(IFA_ADDRESS))?;
     Some(Address {
-        link: u32::from_ne_bytes(array(&header, 4)?),
-        net: IpNet::new(address, header[1]).ok()?,
-        global: header[3] < 253,
-        secondary: flags & SECONDARY != 0,
-        deprecated: flags & (DEPRECATED | DUPLICATE) != 0,
+        link: header.ifa_index,
+        net: IpNet::new(address, header.ifa_prefixlen).ok()?,
+        global: header.ifa_scope < RT_SCOPE_LINK,
+        secondary: flags & IFA_F_SECONDARY != 0,
+        deprecated: flags & (IFA_F_DEPRECATED | IFA_F_DADFAILED) != 0,
     })
 }
 
 fn request(kind: u16, flags: u16, link: u32, net: IpNet) -> Writer {
-    let [a, b, c, d] = link.to_ne_bytes();
-    let header = [
-        Family::of(net.addr()) as u8,
-        net.prefix_len(),
-        0,
-        0,
-        a,
-        b,
-        c,
-        d,
-    ];
-    let lone = net.prefix_len() == net.max_prefix_len();
-    Writer::request(kind, flags, &header, |w| {
-        w.address(LOCAL, net.addr()).address(PEER, net.addr());
-        w.u32(
-            FLAGS,
-            NO_DUPLICATE_CHECK | if lone { NO_PREFIX_ROUTE } else { 0 },
-        );
+    let header = ifaddrmsg {
+        ifa_family: Family::of(net.addr()) as u8,
+        ifa_prefixlen: net.prefix_len(),
+        ifa_index: link,
+        ..Default::default()
+    };
+    let mut address_flags = IFA_F_NODAD;
+    if net.prefix_len() == net.max_prefix_len() {
+        address_flags |= IFA_F_NOPREFIXROUTE;
+    }
+    Writer::request(kind, flags, header, |w| {
+        w.address(IFA_LOCAL, net.addr())
+            .address(IFA_ADDRESS, net.addr())
+            .u32(IFA_FLAGS, address_flags);
     })
 }
 
 impl Routing {
     pub fn addresses(&mut self) -> Result<Vec<Address>, Error> {
-        self.0
-            .dump(
-                Writer::request(GET, DUMP, &[0; 8], |_| {}),
-                |message, all| all.extend(parse(message)),
-            )
+        self.list(Writer::dump(RTM_GETADDR, ifaddrmsg::default()), parse)
             .map_err(|error| error.during("list addresses"))
     }
 
     /// The address is usable at once: IPv6 duplicate detection is skipped.
     pub fn add_address(&mut self, link: u32, net: IpNet) -> Result<(), Error> {
-        self.0
-            .execute(request(NEW, CREATE | REPLACE, link, net))
+        self.socket
+            .execute(request(
+                RTM_NEWADDR,
+                NLM_F_CREATE | NLM_F_REPLACE,
+                link,
+                net,
+            ))
             .map_err(|error| error.during(format_args!("add address {net}")))
     }
 
     pub fn delete_address(&mut self, link: u32, net: IpNet) -> Result<(), Error> {
         allowing(
-            self.0.execute(request(DELETE, 0, link, net)),
+            self.socket.execute(request(RTM_DELADDR, 0, link, net)),
             &[Errno::ADDRNOTAVAIL, Errno::NODEV],
         )
         .map_err(|error| error.during(format_args!("delete address {net}")))

@@ -1,10 +1,13 @@
-//! Links, addresses, routes, rules and neighbours.
+//! rtnetlink: links, addresses, routes, rules and neighbours.
 
 mod address;
+mod ethtool;
 mod link;
 mod monitor;
 mod neighbour;
 mod qdisc;
+mod routing;
+mod rule;
 mod table;
 
 pub use address::Address;
@@ -12,15 +15,6 @@ pub use link::{Link, Mac, Vxlan};
 pub use monitor::{Change, Monitor};
 pub use neighbour::Neighbour;
 pub use qdisc::LinkMonitor;
-pub use table::{LOCAL_TABLE, MAIN_TABLE, NextHop, Route, SourceRule};
-
-use crate::Error;
-use crate::socket::Socket;
-
-pub struct Routing(Socket);
-
-impl Routing {
-    pub fn open() -> Result<Self, Error> {
-        Socket::open(None).map(Self)
-    }
-}
+pub use routing::Routing;
+pub use rule::SourceRule;
+pub use table::{LOCAL_TABLE, MAIN_TABLE, NextHop, Route};

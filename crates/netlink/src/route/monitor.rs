@@ -3,14 +3,29 @@
 use std::net::IpAddr;
 use std::os::fd::{AsFd, BorrowedFd};
 
-use super::{Address, Link, Neighbour, Route, Routing, address, link, neighbour, table};
+use super::address::{self, Address};
+use super::link::{self, Link};
+use super::neighbour::{self, Neighbour};
+use super::routing::{NETLINK_ROUTE, Routing};
+use super::table::{self, Route};
 use crate::message::Message;
 use crate::socket::Socket;
+use crate::uapi::rtnetlink::*;
+use crate::uapi::structs::{ndmsg, netconfmsg};
 use crate::{Error, Overrun};
 
-/// Links, neighbours, then for each family its addresses, routes, rules and settings.
-const GROUPS: [u32; 10] = [1, 3, 5, 7, 8, 24, 9, 11, 19, 25];
-const NEW_SETTING: u16 = 80;
+const GROUPS: [u32; 10] = [
+    RTNLGRP_LINK,
+    RTNLGRP_NEIGH,
+    RTNLGRP_IPV4_IFADDR,
+    RTNLGRP_IPV4_ROUTE,
+    RTNLGRP_IPV4_RULE,
+    RTNLGRP_IPV4_NETCONF,
+    RTNLGRP_IPV6_IFADDR,
+    RTNLGRP_IPV6_ROUTE,
+    RTNLGRP_IPV6_RULE,
+    RTNLGRP_IPV6_NETCONF,
+];
 
 #[derive(Debug)]
 pub enum Change {
@@ -23,35 +38,40 @@ pub enum Change {
         route: Route,
         removed: bool,
     },
-    /// `entry` is there if it is permanent, which an ARP or NDP entry stops being before it goes.
     Neighbour {
         link: u32,
         /// What an ARP or NDP entry is for.
         address: Option<IpAddr>,
+        /// Only for a permanent entry. The kernel marks an ARP or NDP entry as failed before it
+        /// removes it, so its removal comes with `None`.
         entry: Option<Neighbour>,
         removed: bool,
     },
     RuleRemoved,
-    /// Forwarding or the like, for all links at once.
+    /// A sysctl under `conf/all`, such as forwarding, has changed.
     Netconf,
 }
 
 pub struct Monitor(Socket);
 
 impl Monitor {
-    /// Most changes made through `own` are left out; the kernel does not sign all of them.
+    /// Most changes made through `own` are left out. Some get through, because the kernel does
+    /// not put the requester's port in every notification.
     pub fn open(own: &Routing) -> Result<Self, Error> {
-        let socket = Socket::open(None)?;
-        socket.ignore_echoes_of(&own.0)?;
-        GROUPS
-            .into_iter()
-            .try_for_each(|group| socket.subscribe(group, true))?;
+        let socket = Socket::open(NETLINK_ROUTE)?;
+        socket.ignore_echoes_of(&own.socket)?;
+        for group in GROUPS {
+            socket.subscribe(group, true)?;
+        }
         Ok(Self(socket))
     }
 
     pub fn drain(&mut self, mut each: impl FnMut(Change)) -> Result<(), Overrun> {
-        self.0
-            .notifications(|message| parse(message).into_iter().for_each(&mut each))
+        self.0.notifications(|message| {
+            if let Some(change) = parse(message) {
+                each(change);
+            }
+        })
     }
 }
 
@@ -63,29 +83,36 @@ impl AsFd for Monitor {
 
 fn parse(message: Message) -> Option<Change> {
     Some(match message.kind {
-        link::NEW | link::DELETE => Change::Link {
+        RTM_NEWLINK | RTM_DELLINK => Change::Link {
             link: link::parse(message)?,
-            removed: message.kind == link::DELETE,
+            removed: message.kind == RTM_DELLINK,
         },
-        address::NEW | address::DELETE => Change::Address(address::parse(message)?),
-        table::NEW | table::DELETE => Change::Route {
+        RTM_NEWADDR | RTM_DELADDR => Change::Address(address::parse(message)?),
+        RTM_NEWROUTE | RTM_DELROUTE => Change::Route {
             route: table::parse(message)?,
-            removed: message.kind == table::DELETE,
+            removed: message.kind == RTM_DELROUTE,
         },
-        neighbour::NEW | neighbour::DELETE => {
-            let link = neighbour::link_of(message)?;
+        RTM_NEWNEIGH | RTM_DELNEIGH => {
+            let link = message.split::<ndmsg>()?.0.ndm_ifindex;
             Change::Neighbour {
                 link,
                 address: neighbour::address_of(message),
                 entry: neighbour::parse(message, link),
-                removed: message.kind == neighbour::DELETE,
+                removed: message.kind == RTM_DELNEIGH,
             }
         }
-        table::DELETE_RULE => Change::RuleRemoved,
-        // Link index -1 stands for "all".
-        NEW_SETTING if message.split::<4>()?.1.u32(1) == Some(u32::MAX) => Change::Netconf,
+        RTM_DELRULE => Change::RuleRemoved,
+        RTM_NEWNETCONF if is_for_all_links(message) => Change::Netconf,
         _ => return None,
     })
+}
+
+fn is_for_all_links(netconf: Message) -> bool {
+    netconf
+        .split::<netconfmsg>()
+        .is_some_and(|(_, attributes)| {
+            attributes.u32(NETCONFA_IFINDEX) == Some(NETCONFA_IFINDEX_ALL as u32)
+        })
 }
 
 #[cfg(test)]
@@ -95,7 +122,7 @@ mod tests {
 
     #[test]
     fn damaged_replies_cause_no_panic() {
-        for kind in [link::NEW, address::NEW, table::NEW, neighbour::NEW] {
+        for kind in [RTM_NEWLINK, RTM_NEWADDR, RTM_NEWROUTE, RTM_NEWNEIGH] {
             survives(|message| message.kind == kind && parse(message).is_some());
         }
     }

@@ -1,20 +1,17 @@
+//! Permanent entries in the ARP and NDP tables, and in a VXLAN link's forwarding database (FDB).
+
 use std::net::IpAddr;
 
 use rustix::io::Errno;
 
-use super::{Mac, Routing};
-use crate::message::{CREATE, DUMP, Message, REPLACE, Writer, array};
-use crate::socket::allowing;
+use super::link::Mac;
+use super::routing::Routing;
+use crate::error::allowing;
+use crate::message::{Message, Writer};
+use crate::uapi::netlink::*;
+use crate::uapi::rtnetlink::*;
+use crate::uapi::structs::ndmsg;
 use crate::{Error, Family};
-
-pub(super) const NEW: u16 = 28;
-pub(super) const DELETE: u16 = 29;
-const GET: u16 = 30;
-const ADDRESS: u16 = 1;
-const MAC: u16 = 2;
-const BRIDGE_FAMILY: u8 = 7;
-const PERMANENT: u16 = 0x80;
-const OWN_DATABASE: u8 = 2;
 
 /// A permanent entry on one link.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
@@ -25,51 +22,49 @@ pub enum Neighbour {
     Fdb { mac: Mac, remote: IpAddr },
 }
 
-fn header(family: u8, link: u32, state: u16, flags: u8) -> [u8; 12] {
-    let ([a, b, c, d], [e, f]) = (link.to_ne_bytes(), state.to_ne_bytes());
-    [family, 0, 0, 0, a, b, c, d, e, f, flags, 0]
-}
-
 impl Neighbour {
     fn request(&self, kind: u16, flags: u16, link: u32) -> Writer {
-        let (header, address, mac) = match *self {
-            Self::Ip { address, mac } => (
-                header(Family::of(address) as u8, link, PERMANENT, 0),
-                address,
-                mac,
-            ),
-            Self::Fdb { mac, remote } => (
-                header(BRIDGE_FAMILY, link, PERMANENT, OWN_DATABASE),
-                remote,
-                mac,
-            ),
+        let mut header = ndmsg {
+            ndm_ifindex: link,
+            ndm_state: NUD_PERMANENT,
+            ..Default::default()
         };
-        Writer::request(kind, flags, &header, |w| {
-            _ = w.address(ADDRESS, address).raw(MAC, &mac)
+        let (address, mac) = match *self {
+            Self::Ip { address, mac } => {
+                header.ndm_family = Family::of(address) as u8;
+                (address, mac)
+            }
+            Self::Fdb { mac, remote } => {
+                header.ndm_family = AF_BRIDGE;
+                // The entry is for the link's own database, not for that of a bridge above it.
+                header.ndm_flags = NTF_SELF;
+                (remote, mac)
+            }
+        };
+        Writer::request(kind, flags, header, |w| {
+            w.address(NDA_DST, address).raw(NDA_LLADDR, &mac);
         })
     }
 }
 
-pub(super) fn link_of(message: Message) -> Option<u32> {
-    array(message.payload, 4).map(u32::from_ne_bytes)
-}
-
 /// The address of an ARP or NDP entry in any state.
 pub(super) fn address_of(message: Message) -> Option<IpAddr> {
-    let (header, attributes) = message.split::<12>()?;
-    attributes
-        .address(ADDRESS)
-        .filter(|_| header[0] != BRIDGE_FAMILY)
-}
-
-pub(super) fn parse(message: Message, link: u32) -> Option<Neighbour> {
-    let (header, attributes) = message.split::<12>()?;
-    if link_of(message)? != link || u16::from_ne_bytes(array(&header, 8)?) & PERMANENT == 0 {
+    let (header, attributes) = message.split::<ndmsg>()?;
+    if header.ndm_family == AF_BRIDGE {
         return None;
     }
-    let (address, mac) = (attributes.address(ADDRESS)?, attributes.array(MAC)?);
-    Some(match header[0] {
-        BRIDGE_FAMILY => Neighbour::Fdb {
+    attributes.address(NDA_DST)
+}
+
+/// The entry, if it is permanent and on `link`.
+pub(super) fn parse(message: Message, link: u32) -> Option<Neighbour> {
+    let (header, attributes) = message.split::<ndmsg>()?;
+    if header.ndm_ifindex != link || header.ndm_state & NUD_PERMANENT == 0 {
+        return None;
+    }
+    let (address, mac) = (attributes.address(NDA_DST)?, attributes.array(NDA_LLADDR)?);
+    Some(match header.ndm_family {
+        AF_BRIDGE => Neighbour::Fdb {
             mac,
             remote: address,
         },
@@ -80,25 +75,29 @@ pub(super) fn parse(message: Message, link: u32) -> Option<Neighbour> {
 impl Routing {
     pub fn neighbours(&mut self, link: u32) -> Result<Vec<Neighbour>, Error> {
         let mut all = Vec::new();
-        for family in [0, BRIDGE_FAMILY] {
-            let request = Writer::request(GET, DUMP, &header(family, 0, 0, 0), |_| {});
-            let found = self
-                .0
-                .dump(request, |message, found| found.extend(parse(message, link)));
+        // A dump of `AF_UNSPEC` has ARP and NDP, but no FDB.
+        for ndm_family in [AF_UNSPEC, AF_BRIDGE] {
+            let header = ndmsg {
+                ndm_family,
+                ..Default::default()
+            };
+            let request = Writer::dump(RTM_GETNEIGH, header);
+            let found = self.list(request, |message| parse(message, link));
             all.extend(found.map_err(|error| error.during("list neighbours"))?);
         }
         Ok(all)
     }
 
     pub fn set_neighbour(&mut self, link: u32, neighbour: &Neighbour) -> Result<(), Error> {
-        self.0
-            .execute(neighbour.request(NEW, CREATE | REPLACE, link))
+        self.socket
+            .execute(neighbour.request(RTM_NEWNEIGH, NLM_F_CREATE | NLM_F_REPLACE, link))
             .map_err(|error| error.during("add a neighbour entry"))
     }
 
     pub fn delete_neighbour(&mut self, link: u32, neighbour: &Neighbour) -> Result<(), Error> {
         allowing(
-            self.0.execute(neighbour.request(DELETE, 0, link)),
+            self.socket
+                .execute(neighbour.request(RTM_DELNEIGH, 0, link)),
             &[Errno::NOENT, Errno::NODEV],
         )
         .map_err(|error| error.during("delete a neighbour entry"))

@@ -1,57 +1,50 @@
-//! Which links have traffic control for what arrives on them.
+//! Which links have an ingress qdisc.
 
 use std::os::fd::{AsFd, BorrowedFd};
 
-use super::{Routing, link};
+use super::routing::{NETLINK_ROUTE, Routing};
 use crate::Error;
-use crate::message::{DUMP, Message, Writer, array};
+use crate::message::{Message, Writer};
 use crate::socket::Socket;
+use crate::uapi::rtnetlink::*;
+use crate::uapi::structs::tcmsg;
 
-const NEW: u16 = 36;
-const DELETE: u16 = 37;
-const GET: u16 = 38;
-/// The parent of an `ingress` or `clsact` qdisc.
-const INGRESS: u32 = 0xffff_fff1;
-const HEADER_LEN: usize = 20;
-
-/// The link, if the message is about such a qdisc.
+/// The link's index, if the message is about an `ingress` or `clsact` qdisc. Both have the parent
+/// `TC_H_INGRESS`.
 fn parse(message: Message) -> Option<u32> {
-    let (header, _) = message.split::<HEADER_LEN>()?;
-    let field = |offset| array(&header, offset).map(u32::from_ne_bytes);
-    field(4).filter(|_| field(12) == Some(INGRESS))
+    let (header, _) = message.split::<tcmsg>()?;
+    (header.tcm_parent == TC_H_INGRESS).then_some(header.tcm_ifindex)
 }
 
 impl Routing {
     pub fn links_with_ingress_qdisc(&mut self) -> Result<Vec<u32>, Error> {
-        let request = Writer::request(GET, DUMP, &[0; HEADER_LEN], |_| {});
-        self.0
-            .dump(request, |message, links| links.extend(parse(message)))
+        self.list(Writer::dump(RTM_GETQDISC, tcmsg::default()), parse)
             .map_err(|error| error.during("list qdiscs"))
     }
 }
 
-/// Hears of changes to links and to their ingress qdiscs, whoever makes them.
+/// Is notified of changes to links and to their ingress qdiscs, whoever makes them.
 pub struct LinkMonitor(Socket);
 
 impl LinkMonitor {
     pub fn open() -> Result<Self, Error> {
-        let socket = Socket::open(None)?;
-        socket.subscribe(libc::RTNLGRP_LINK, true)?;
-        socket.subscribe(libc::RTNLGRP_TC, true)?;
+        let socket = Socket::open(NETLINK_ROUTE)?;
+        socket.subscribe(RTNLGRP_LINK, true)?;
+        socket.subscribe(RTNLGRP_TC, true)?;
         Ok(Self(socket))
     }
 
-    /// Whether there may have been any since the last call.
+    /// Whether there may have been a change since the last call.
     pub fn drain(&mut self) -> bool {
         let mut changed = false;
-        let heard = self.0.notifications(|message| {
+        let outcome = self.0.notifications(|message| {
             changed |= match message.kind {
-                link::NEW | link::DELETE => true,
-                NEW | DELETE => parse(message).is_some(),
+                RTM_NEWLINK | RTM_DELLINK => true,
+                RTM_NEWQDISC | RTM_DELQDISC => parse(message).is_some(),
                 _ => false,
             }
         });
-        changed || heard.is_err()
+        changed || outcome.is_err()
     }
 }
 

@@ -1,0 +1,35 @@
+//! The socket to nftables. `batch` adds the writes, and `read` the reads.
+
+use rustix::net::netlink::NETFILTER;
+
+use crate::Error;
+use crate::socket::Socket;
+
+/// Enough for 100,000 Services in one transaction. It is a limit, not an allocation.
+const WANTED_SEND_BUFFER: usize = 64 << 20;
+
+pub struct Nftables {
+    pub(super) socket: Socket,
+    pub(super) largest_batch: usize,
+    pub(super) commits: u32,
+}
+
+impl Nftables {
+    pub fn open() -> Result<Self, Error> {
+        Self::with_send_buffer(WANTED_SEND_BUFFER)
+    }
+
+    pub fn with_send_buffer(size: usize) -> Result<Self, Error> {
+        let socket = Socket::open(Some(NETFILTER))?;
+        Ok(Self {
+            largest_batch: socket.grow_send_buffer(size)?,
+            socket,
+            commits: 0,
+        })
+    }
+
+    /// How many transactions this socket has committed.
+    pub fn commits(&self) -> u32 {
+        self.commits
+    }
+}

@@ -1,0 +1,52 @@
+//! The elements of sets and maps.
+
+use super::datum::Datum;
+use super::framing::{parse_value, write_value};
+use super::verdict::Verdict;
+use crate::message::{Attributes, Writer};
+use crate::uapi::nftables::*;
+
+/// What an element has beside its key.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Value {
+    None,
+    /// The last key of a range.
+    KeyEnd(Datum),
+    Data(Datum),
+    Verdict(Verdict),
+}
+
+pub type Element = (Datum, Value);
+
+/// A deletion names only the key, and for a range its end.
+pub(super) fn write_element(w: &mut Writer, key: &Datum, value: &Value, deleting: bool) {
+    w.nest(NFTA_LIST_ELEM, |w| {
+        write_value(w, NFTA_SET_ELEM_KEY, key.bytes());
+        match value {
+            Value::KeyEnd(end) => write_value(w, NFTA_SET_ELEM_KEY_END, end.bytes()),
+            Value::Data(data) if !deleting => write_value(w, NFTA_SET_ELEM_DATA, data.bytes()),
+            Value::Verdict(verdict) if !deleting => {
+                w.nest(NFTA_SET_ELEM_DATA, |w| verdict.write(w));
+            }
+            _ => {}
+        }
+    });
+}
+
+/// The elements in one `NFT_MSG_NEWSETELEM`.
+pub(super) fn parse_elements(list: Attributes<'_>) -> impl Iterator<Item = Element> {
+    list.nested(NFTA_SET_ELEM_LIST_ELEMENTS)
+        .filter_map(|(_, element)| parse_element(Attributes(element)))
+}
+
+fn parse_element(element: Attributes) -> Option<Element> {
+    let datum = |kind| parse_value(element, kind).map(Datum::from_bytes);
+    let value = if let Some(end) = datum(NFTA_SET_ELEM_KEY_END) {
+        Value::KeyEnd(end)
+    } else if let Some(data) = datum(NFTA_SET_ELEM_DATA) {
+        Value::Data(data)
+    } else {
+        Verdict::parse(element.nested(NFTA_SET_ELEM_DATA)).map_or(Value::None, Value::Verdict)
+    };
+    Some((datum(NFTA_SET_ELEM_KEY)?, value))
+}

@@ -1,0 +1,46 @@
+//! From `nfnetlink_conntrack.h`, and from the header that each section names.
+
+// Operations.
+pub const IPCTNL_MSG_CT_GET: u16 = 1;
+pub const IPCTNL_MSG_CT_DELETE: u16 = 2;
+pub const IPCTNL_MSG_CT_GET_STATS: u16 = 5;
+
+// Attributes of an entry.
+pub const CTA_TUPLE_ORIG: u16 = 1;
+pub const CTA_TUPLE_REPLY: u16 = 2;
+pub const CTA_STATUS: u16 = 3;
+pub const CTA_ID: u16 = 12;
+pub const CTA_ZONE: u16 = 18;
+pub const CTA_FILTER: u16 = 25;
+pub const CTA_STATUS_MASK: u16 = 26;
+
+// In a tuple.
+pub const CTA_TUPLE_IP: u16 = 1;
+pub const CTA_TUPLE_PROTO: u16 = 2;
+
+// In `CTA_TUPLE_IP`.
+pub const CTA_IP_V4_SRC: u16 = 1;
+pub const CTA_IP_V4_DST: u16 = 2;
+pub const CTA_IP_V6_SRC: u16 = 3;
+pub const CTA_IP_V6_DST: u16 = 4;
+
+// In `CTA_TUPLE_PROTO`.
+pub const CTA_PROTO_NUM: u16 = 1;
+pub const CTA_PROTO_SRC_PORT: u16 = 2;
+pub const CTA_PROTO_DST_PORT: u16 = 3;
+
+// In `CTA_FILTER`.
+pub const CTA_FILTER_ORIG_FLAGS: u16 = 1;
+pub const CTA_FILTER_REPLY_FLAGS: u16 = 2;
+
+// A bit of those flags. The kernel's `nf_internals.h` has it, and no uapi header.
+pub const CTA_FILTER_F_CTA_PROTO_NUM: u32 = 0x08;
+
+// Status and state bits (`nf_conntrack_common.h`).
+pub const IPS_SEEN_REPLY: u32 = 0x02;
+pub const IPS_DST_NAT: u32 = 0x20;
+pub const NF_CT_STATE_UNTRACKED_BIT: u32 = 0x40;
+
+// Directions (`nf_conntrack_tuple_common.h`).
+pub const IP_CT_DIR_ORIGINAL: u8 = 0;
+pub const IP_CT_DIR_REPLY: u8 = 1;
