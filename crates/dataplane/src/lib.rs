@@ -19,6 +19,8 @@ pub mod requirements;
 pub mod reset;
 mod routing;
 mod services;
+#[cfg(test)]
+mod snapshots;
 
 pub use dataplane::{Applied, Dataplane, Repaired};
 pub use marline_netlink::Error;

@@ -109,6 +109,19 @@ impl Routes {
     pub fn needs_tunnel(&self) -> bool {
         self.tunnelled_peers > 0
     }
+
+    /// What a resync would install on a host with these links.
+    #[cfg(test)]
+    pub fn all_entries(&self, links: &Links) -> Vec<Entry> {
+        let mut all = entries::of_node(&self.network, links);
+        for (name, peer) in &self.peers {
+            all.extend(entries::of_peer(&self.network, links, name, peer));
+        }
+        for (link, addresses) in &self.pods {
+            all.extend(entries::of_pod(links[link], addresses));
+        }
+        all
+    }
 }
 
 /// Following what happens in the kernel.

@@ -47,6 +47,7 @@ mod renumbering;
 mod run;
 mod sctp;
 mod services;
+mod snapshots;
 mod tenant;
 mod tenant_edges;
 
@@ -77,6 +78,7 @@ fn main() -> ExitCode {
         services::TESTS,
         flows::TESTS,
         sctp::TESTS,
+        snapshots::TESTS,
         cni::TESTS,
         pools::TESTS,
         reclaiming::TESTS,

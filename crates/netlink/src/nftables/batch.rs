@@ -42,6 +42,11 @@ impl Batch {
         self.writer.bytes.len()
     }
 
+    #[cfg(feature = "listing")]
+    pub(super) fn messages(&self) -> impl Iterator<Item = Message<'_>> {
+        message::messages(&self.writer.bytes)
+    }
+
     pub fn may_split(&mut self) {
         self.splits.push(self.size());
     }
@@ -200,7 +205,7 @@ impl Nftables {
 }
 
 /// What a request attempts, for the error message when it is refused.
-fn describe(request: Message) -> Option<String> {
+pub(super) fn describe(request: Message) -> Option<String> {
     let (table, attributes) = framing::parse(request)?;
     let (action, name_attribute) = match framing::operation(request)? {
         NFT_MSG_NEWTABLE | NFT_MSG_DELTABLE => {

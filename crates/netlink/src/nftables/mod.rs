@@ -12,6 +12,8 @@ mod element;
 mod expression;
 mod field;
 mod framing;
+#[cfg(feature = "listing")]
+mod listing;
 mod monitor;
 mod read;
 mod rule;
@@ -29,6 +31,8 @@ pub use connection::Nftables;
 pub use datum::{Datum, DatumReader};
 pub use element::{Element, Value};
 pub use field::Field;
+#[cfg(feature = "listing")]
+pub use listing::Listing;
 pub use monitor::{Change, Monitor};
 pub use rule::Rule;
 pub use rule_info::RuleInfo;

@@ -16,7 +16,7 @@ const TYPE_INET_SERVICE: u32 = 13;
 const TYPE_CT_STATE: u32 = 26;
 const TYPE_CT_STATUS: u32 = 28;
 const TYPE_IFNAME: u32 = 41;
-const TYPE_BITS: u32 = 6;
+pub(super) const TYPE_BITS: u32 = 6;
 
 // The types of notes.
 const NFTNL_UDATA_SET_KEYBYTEORDER: u8 = 0;
