@@ -38,7 +38,7 @@ pub enum Type {
     CtState,
     CtStatus,
     /// One of `RTN_*`.
-    AddressType,
+    RouteKind,
     /// Whether a route lookup found anything.
     Presence,
 }
@@ -60,8 +60,8 @@ impl Type {
             }
             Type::CtState => bit_names(number()?, CT_STATES)?,
             Type::CtStatus => bit_names(number()?, CT_STATUSES)?,
-            Type::AddressType if number()? == u32::from(libc::RTN_LOCAL) => "local".to_owned(),
-            Type::AddressType => return None,
+            Type::RouteKind if number()? == u32::from(libc::RTN_LOCAL) => "local".to_owned(),
+            Type::RouteKind => return None,
             Type::Presence if number()? == 0 => "missing".to_owned(),
             Type::Presence => "exists".to_owned(),
         })

@@ -260,7 +260,7 @@ fn numgen(data: Attributes) -> Option<(String, Type)> {
 fn fib(data: Attributes) -> Option<(String, Type)> {
     const REVERSE_PATH: u32 = NFTA_FIB_F_SADDR | NFTA_FIB_F_IIF | NFTA_FIB_F_PRESENT;
     let (text, kind) = match (data.be32(NFTA_FIB_FLAGS)?, data.be32(NFTA_FIB_RESULT)?) {
-        (NFTA_FIB_F_SADDR, NFT_FIB_RESULT_ADDRTYPE) => ("fib saddr type", Type::AddressType),
+        (NFTA_FIB_F_SADDR, NFT_FIB_RESULT_ADDRTYPE) => ("fib saddr type", Type::RouteKind),
         (REVERSE_PATH, NFT_FIB_RESULT_OIF) => ("fib saddr . iif oif", Type::Presence),
         _ => return None,
     };
