@@ -10,6 +10,8 @@ mod ipam_queries;
 mod planner;
 mod queries;
 mod report;
+#[cfg(test)]
+mod tests;
 
 pub use delta::PlanDelta;
 pub use input::Input;

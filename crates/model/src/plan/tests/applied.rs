@@ -1,0 +1,121 @@
+//! What consumers hold after a series of deltas. It panics on a delta that no consumer could follow.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::{IpAddr, SocketAddr};
+use std::sync::Arc;
+
+use crate::dns::ServerSettings;
+use crate::finding::{Finding, Topic};
+use crate::net::Frontend;
+use crate::node::Network;
+use crate::objects::{Name, Service, Slice};
+use crate::plan::PlanDelta;
+use crate::policy::{self, Direction, IpSet, Member, PodPolicy};
+use crate::routing::{OffLinkRange, Peer};
+use crate::services::{Dispatch, HealthCheck, Settings};
+
+#[derive(Debug, Default, PartialEq)]
+pub struct Applied {
+    network: Option<Network>,
+    leaving: bool,
+    peers: BTreeMap<String, Peer>,
+    off_link_ranges: Vec<OffLinkRange>,
+    links: BTreeMap<String, Vec<IpAddr>>,
+    host_ports: BTreeMap<Frontend, SocketAddr>,
+    service_settings: Settings,
+    frontends: BTreeMap<Frontend, Arc<Dispatch>>,
+    health_checks: BTreeMap<Name, HealthCheck>,
+    ip_sets: BTreeMap<Arc<IpSet>, BTreeSet<Member>>,
+    pod_policies: BTreeMap<String, PodPolicy>,
+    dns_settings: ServerSettings,
+    zone: BTreeMap<Name, (Option<Service>, Vec<Slice>)>,
+    findings: BTreeMap<Topic, Vec<Finding>>,
+}
+
+/// Returns the old value.
+fn set<K: Ord, V>(map: &mut BTreeMap<K, V>, key: K, value: Option<V>) -> Option<V> {
+    match value {
+        Some(value) => map.insert(key, value),
+        None => map.remove(&key),
+    }
+}
+
+impl Applied {
+    pub fn take(&mut self, delta: PlanDelta) {
+        if let Some(node) = delta.node {
+            (self.network, self.leaving) = (node.network, node.leaving);
+        }
+        for (name, peer) in delta.routing.peers {
+            set(&mut self.peers, name, peer);
+        }
+        if let Some(ranges) = delta.routing.off_link_ranges {
+            self.off_link_ranges = ranges;
+        }
+        for (link, addresses) in delta.pods.links {
+            set(&mut self.links, link, addresses);
+        }
+        for change in delta.pods.host_ports {
+            assert_eq!(
+                set(&mut self.host_ports, change.frontend, change.now),
+                change.before
+            );
+        }
+        if let Some(settings) = delta.services.settings {
+            self.service_settings = settings;
+        }
+        for (frontend, dispatch) in delta.services.frontends {
+            set(&mut self.frontends, frontend, dispatch);
+        }
+        for (name, check) in delta.services.services {
+            set(&mut self.health_checks, name, check);
+        }
+        self.take_policy(delta.policy);
+        if let Some(settings) = delta.dns.settings {
+            self.dns_settings = settings;
+        }
+        for (name, entry) in delta.dns.services {
+            let content = entry.map(|it| (it.service.clone(), it.slices().cloned().collect()));
+            set(&mut self.zone, name, content);
+        }
+        for (topic, findings) in delta.findings.0 {
+            set(
+                &mut self.findings,
+                topic,
+                Some(findings).filter(|it| !it.is_empty()),
+            );
+        }
+    }
+
+    fn take_policy(&mut self, update: policy::Update) {
+        for ip_set in update.new_sets {
+            assert_eq!(self.ip_sets.insert(ip_set, BTreeSet::new()), None);
+        }
+        for change in update.members {
+            let members = self.ip_sets.get_mut(&change.set).unwrap();
+            assert_ne!(
+                members.contains(&change.member),
+                change.present,
+                "{change:?}"
+            );
+            if change.present {
+                members.insert(change.member);
+            } else {
+                members.remove(&change.member);
+            }
+        }
+        for (link, policy) in update.pods {
+            set(&mut self.pod_policies, link, policy);
+        }
+        for ip_set in update.unused_sets {
+            assert!(self.ip_sets.remove(&ip_set).is_some());
+        }
+        let policies = self.pod_policies.values();
+        let named: BTreeSet<_> = policies
+            .flat_map(|policy| Direction::BOTH.map(|direction| policy.rules(direction)))
+            .flatten()
+            .flatten()
+            .flat_map(|rule| rule.iter().filter_map(|it| it.ip_set.as_ref()))
+            .collect();
+        assert_eq!(named, self.ip_sets.keys().collect());
+    }
+}

@@ -1,0 +1,10 @@
+//! The planner as a whole, from inputs to deltas.
+
+mod applied;
+mod inputs;
+mod ipam;
+mod node;
+mod pods;
+mod policy;
+mod replay;
+mod routing;
