@@ -1,0 +1,124 @@
+//! The status as text.
+
+use std::fmt::Display;
+
+use marline_model::node::address::Choice;
+use marline_model::plan::Report;
+use marline_model::text::join;
+
+use super::summary::{NodeRow, PodRow, ServiceRow, Status};
+use crate::output::{self, say, table};
+
+/// Longer lists need `-o wide`.
+const SHOWN_ROWS: usize = 20;
+const SHOWN_ENDPOINTS: usize = 3;
+
+type Row = Vec<String>;
+
+pub fn print(status: &Status, report: Option<&Report>, wide: bool) {
+    table("", &head(status, report));
+    let nodes = status.nodes.iter().map(node_row).collect();
+    section(&["NODE", "ADDRESS", "EXTERNAL", "BLOCKS"], nodes, wide);
+    let pods = status.pods.iter().map(pod_row).collect();
+    section(&["POD", "ADDRESS", "NODE", "READY"], pods, wide);
+    let services = status.services.iter().map(|row| service_row(row, wide));
+    let heading = ["SERVICE", "CLUSTER-IP", "PORTS", "READY ENDPOINTS"];
+    section(&heading, services.collect(), wide);
+    output::findings(&status.findings);
+}
+
+fn head(status: &Status, report: Option<&Report>) -> Vec<Row> {
+    let mut rows = Vec::new();
+    let mut add = |label: &str, text: String| rows.push(vec![label.to_owned(), text]);
+    let health = if status.healthy {
+        "healthy"
+    } else {
+        "degraded"
+    };
+    add("status", health.to_owned());
+    if let Some(report) = report {
+        add(
+            "this node",
+            format!("{}, pod MTU {}", report.node, report.mtu),
+        );
+        if let Some(choice) = &report.cluster_address {
+            add("cluster network", describe(choice));
+        }
+        if let Some(choice) = &report.public_address {
+            add("public network", describe(choice));
+        }
+        if let Some((server, domain)) = &report.dns {
+            add("DNS", format!("{server}, for {domain}"));
+        }
+    }
+    add("pod range", list(&status.pod_ranges));
+    add("Service range", list(&status.service_ranges));
+    rows
+}
+
+fn describe(
+    Choice {
+        primary, reason, ..
+    }: &Choice,
+) -> String {
+    format!("{} on {} ({reason})", primary.net, primary.link)
+}
+
+fn node_row(node: &NodeRow) -> Row {
+    vec![
+        node.name.to_string(),
+        list(&node.addresses),
+        list(&node.external),
+        list(&node.blocks),
+    ]
+}
+
+fn pod_row(pod: &PodRow) -> Row {
+    vec![
+        pod.name.to_string(),
+        list(&pod.addresses),
+        pod.node.clone(),
+        pod.ready.to_string(),
+    ]
+}
+
+fn service_row(service: &ServiceRow, wide: bool) -> Row {
+    let endpoints = match service.endpoints.split_at_checked(SHOWN_ENDPOINTS) {
+        Some((shown, rest)) if !wide && !rest.is_empty() => {
+            format!("{} and {} more", list(shown), rest.len())
+        }
+        _ => list(&service.endpoints),
+    };
+    vec![
+        service.name.to_string(),
+        list(&service.addresses),
+        list(&service.ports),
+        endpoints,
+    ]
+}
+
+fn section(heading: &[&str], mut rows: Vec<Row>, wide: bool) {
+    if rows.is_empty() {
+        return;
+    }
+    let left_out = if wide {
+        0
+    } else {
+        rows.len().saturating_sub(SHOWN_ROWS)
+    };
+    rows.truncate(rows.len() - left_out);
+    rows.insert(0, heading.iter().map(|word| word.to_string()).collect());
+    say("");
+    table("", &rows);
+    if left_out > 0 {
+        say(format_args!("and {left_out} more; -o wide shows all"));
+    }
+}
+
+fn list(items: &[impl Display]) -> String {
+    if items.is_empty() {
+        "-".to_owned()
+    } else {
+        join(items, ",")
+    }
+}

@@ -1,0 +1,137 @@
+//! What `marline status` shows, and how it is read from the API.
+
+use std::net::IpAddr;
+
+use ipnet::IpNet;
+use marline_client::kinds::{
+    AddressBlock, AddressPool, EndpointSlice, Node, Pod, Service, ServiceCidr,
+};
+use marline_client::{ApiError, Client, Kind};
+use marline_model::finding::Finding;
+use marline_model::objects::Name;
+use marline_model::services::Catalog;
+use serde::Serialize;
+
+#[derive(Default, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Status {
+    pub healthy: bool,
+    /// The node whose agent answered here.
+    pub node: Option<String>,
+    pub pod_ranges: Vec<IpNet>,
+    pub service_ranges: Vec<IpNet>,
+    pub nodes: Vec<NodeRow>,
+    pub pods: Vec<PodRow>,
+    pub services: Vec<ServiceRow>,
+    pub findings: Vec<Finding>,
+}
+
+#[derive(Serialize)]
+pub struct NodeRow {
+    pub name: Name,
+    pub addresses: Vec<IpAddr>,
+    pub external: Vec<IpAddr>,
+    pub blocks: Vec<IpNet>,
+}
+
+#[derive(Serialize)]
+pub struct PodRow {
+    pub name: Name,
+    pub addresses: Vec<IpAddr>,
+    pub node: String,
+    pub ready: bool,
+}
+
+#[derive(Serialize)]
+pub struct ServiceRow {
+    pub name: Name,
+    pub addresses: Vec<IpAddr>,
+    pub ports: Vec<String>,
+    pub endpoints: Vec<IpAddr>,
+}
+
+impl Status {
+    /// What was read before a failure stays.
+    pub async fn read(&mut self, client: &Client, namespace: Option<&str>) -> Result<(), ApiError> {
+        let pools = list_optional::<AddressPool>(client).await?;
+        self.pod_ranges = pools.iter().map(|pool| pool.cidr).collect();
+        self.service_ranges = list_optional::<ServiceCidr>(client).await?.concat();
+        self.nodes = read_nodes(client, !pools.is_empty()).await?;
+        self.pods = read_pods(client).await?;
+        self.pods.retain(|pod| is_in(&pod.name, namespace));
+        self.services = read_services(client).await?;
+        self.services
+            .retain(|service| is_in(&service.name, namespace));
+        Ok(())
+    }
+}
+
+fn is_in(name: &Name, namespace: Option<&str>) -> bool {
+    namespace.is_none_or(|namespace| name.namespace() == namespace)
+}
+
+/// A kind that the cluster lacks, or that the caller may not list, is empty.
+async fn list_optional<K: Kind>(client: &Client) -> Result<Vec<K::Slim>, ApiError> {
+    match client.list::<K>("").await {
+        Err(error) if matches!(error.code(), Some(403 | 404)) => Ok(Vec::new()),
+        listed => Ok(listed?.into_iter().map(|(_, slim)| slim).collect()),
+    }
+}
+
+async fn read_nodes(client: &Client, has_pools: bool) -> Result<Vec<NodeRow>, ApiError> {
+    let all_blocks = list_optional::<AddressBlock>(client).await?;
+    let mut rows = Vec::new();
+    for (name, node) in client.list::<Node>("").await? {
+        let addresses = if node.published.is_empty() {
+            node.internal_ips
+        } else {
+            node.published.iter().map(IpNet::addr).collect()
+        };
+        let blocks = if has_pools {
+            let own = all_blocks.iter().filter(|block| block.node == name.name());
+            own.map(|block| block.cidr).collect()
+        } else {
+            node.pod_cidrs
+        };
+        rows.push(NodeRow {
+            name,
+            addresses,
+            external: node.external_ips,
+            blocks,
+        });
+    }
+    Ok(rows)
+}
+
+async fn read_pods(client: &Client) -> Result<Vec<PodRow>, ApiError> {
+    let pods = client.list::<Pod>("").await?;
+    let rows = pods.into_iter().map(|(name, pod)| PodRow {
+        name,
+        addresses: pod.addresses,
+        node: pod.node,
+        ready: pod.ready && !pod.terminating,
+    });
+    Ok(rows.collect())
+}
+
+async fn read_services(client: &Client) -> Result<Vec<ServiceRow>, ApiError> {
+    let mut catalog = Catalog::default();
+    for (name, slice) in client.list::<EndpointSlice>("").await? {
+        drop(catalog.set_slice(&name, Some(slice)));
+    }
+    let mut rows = Vec::new();
+    for (name, service) in client.list::<Service>("").await? {
+        let endpoints = catalog
+            .get(&name)
+            .into_iter()
+            .flat_map(|entry| entry.endpoints());
+        let ready = endpoints.filter(|endpoint| endpoint.ready);
+        rows.push(ServiceRow {
+            endpoints: ready.map(|endpoint| endpoint.address).collect(),
+            name,
+            addresses: service.cluster_ips.into(),
+            ports: service.ports.iter().map(ToString::to_string).collect(),
+        });
+    }
+    Ok(rows)
+}
