@@ -2,201 +2,167 @@
 
 use std::net::IpAddr;
 
-use super::endpoints::quoted;
-use super::{Explanation, Snapshot};
-use marline_model::finding::{Code, Finding};
-use marline_model::net::{Protocol, stable_hash};
+use ipnet::IpNet;
+use marline_model::finding::{Code, Finding, Severity};
+use marline_model::net::stable_hash;
 use marline_model::objects::labels::Labels;
-use marline_model::policy::{Direction, Identity, Party, dns_pod, isolating};
+use marline_model::plan::{Denial, NodeFlow};
+use marline_model::policy::Direction;
 use marline_model::text::join;
+use serde_json::{Value, json};
 
-static NO_LABELS: Labels = Labels::new();
-/// These differ from one replica or rollout to the next.
-const FLEETING_LABELS: [&str; 2] = ["pod-template-hash", "controller-revision-hash"];
+use super::explanation::Explanation;
+use super::planners::Cluster;
+use super::shell::quoted;
+use crate::evidence::{IpamProvider, Snapshot};
 
-fn selector(labels: &Labels) -> String {
-    let pairs = labels
-        .iter()
-        .filter(|(key, _)| !FLEETING_LABELS.contains(&key.as_str()))
-        .map(|(key, value)| format!("{key:?}:{value:?}"));
-    format!(r#"{{"matchLabels":{{{}}}}}"#, join(pairs, ","))
-}
+/// These differ from one rollout to the next, so a suggested policy does not select by them.
+const REVISION_LABELS: [&str; 2] = ["pod-template-hash", "controller-revision-hash"];
 
-impl Snapshot {
-    fn namespace_labels(&self, namespace: &str) -> &Labels {
-        self.namespaces
-            .get(namespace)
-            .map_or(&NO_LABELS, |namespace| &namespace.labels)
-    }
-
-    pub(super) fn party(&self, address: IpAddr) -> Party<'_> {
-        let pod = self.pod_with(address).map(|(name, pod)| Identity {
-            namespace: name.namespace(),
-            namespace_labels: self.namespace_labels(name.namespace()),
-            labels: &pod.labels,
-            named_ports: &pod.named_ports,
-        });
-        Party { address, pod }
-    }
-
-    /// Policy is judged from the API's objects, which the kernel follows only while the agent
-    /// works.
-    pub(super) fn check_policy_is_current(&self, out: &mut Explanation, node: &str) {
-        let is_ours = self
-            .nodes
-            .get(node)
-            .is_some_and(|node| !node.published.is_empty());
-        let Some(seen) = self
-            .inspections
-            .get(node)
-            .filter(|seen| is_ours && seen.frontends.is_some())
-        else {
-            return;
-        };
-        let message = |cause| {
-            format!(
-                "{cause}, so {node} may enforce NetworkPolicies that have changed or gone since"
-            )
-        };
-        match &seen.report {
-            None => out.find(Finding::warning(
-                Code::AgentStopped,
-                message("its agent does not answer"),
-                format!("Start marline on {node}."),
-            )),
-            Some(report) if report.commit_failed => out.find(Finding::warning(
-                Code::RulesMissing,
-                message("its kernel refused the last change"),
-                format!("Read the agent's log on {node}."),
-            )),
-            Some(_) => {}
-        }
-    }
-
-    pub(super) fn check_dns_access(&self, out: &mut Explanation, client: IpAddr, server: IpAddr) {
-        self.check_dns_firewall(out, client, server);
-        let (labels, named_ports) = dns_pod();
-        let pod = Some(Identity {
-            namespace: "kube-system",
-            namespace_labels: self.namespace_labels("kube-system"),
-            labels: &labels,
-            named_ports: &named_ports,
-        });
-        self.check_policy(
-            out,
-            Direction::Egress,
-            &self.party(client),
-            &Party {
-                address: server,
-                pod,
-            },
-            Protocol::Udp,
-            53,
-        );
-    }
-
-    pub(super) fn check_policy(
-        &self,
-        out: &mut Explanation,
-        direction: Direction,
-        client: &Party,
-        server: &Party,
-        protocol: Protocol,
-        port: u16,
-    ) {
-        let (subject, peer, side, word) = match direction {
-            Direction::Ingress => (server, client, "from", "Ingress"),
-            Direction::Egress => (client, server, "to", "Egress"),
-        };
-        let Some(pod) = subject.pod.filter(|_| client.address != server.address) else {
-            return;
-        };
-        let binding: Vec<_> =
-            isolating(&self.policies, pod.namespace, pod.labels, direction).collect();
-        if binding.is_empty()
-            || binding
-                .iter()
-                .flat_map(|(_, rules)| *rules)
-                .any(|rule| rule.allows(peer, server, protocol, port))
-        {
-            return;
-        }
-        let target = std::net::SocketAddr::new(server.address, port);
-        let message = format!(
-            "{} is isolated for {direction} by NetworkPolicy {}, and no rule allows {} to reach \
-             {protocol} {target}, which is what policy sees after translation",
-            self.describe(subject.address),
-            join(binding.iter().map(|(name, _)| name), " and "),
-            client.address,
-        );
-        let other = match peer.pod {
-            Some(other) => format!(
-                r#"{{"namespaceSelector":{{"matchLabels":{{"kubernetes.io/metadata.name":{:?}}}}},"podSelector":{}}}"#,
-                other.namespace,
-                selector(other.labels)
-            ),
-            None => format!(
-                r#"{{"ipBlock":{{"cidr":"{}"}}}}"#,
-                ipnet::IpNet::from(peer.address)
-            ),
-        };
-        let spec = format!(
-            r#"{{"podSelector":{},"policyTypes":["{word}"],"{direction}":[{{"{side}":[{other}],"ports":[{{"protocol":"{protocol}","port":{port}}}]}}]}}"#,
-            selector(pod.labels)
-        );
-        let metadata = format!(
-            r#"{{"namespace":{:?},"name":"allow-{:06x}"}}"#,
-            pod.namespace,
-            stable_hash(&[&spec]) >> 40
-        );
-        let policy = format!(
-            r#"{{"apiVersion":"networking.k8s.io/v1","kind":"NetworkPolicy","metadata":{metadata},"spec":{spec}}}"#
-        );
-        let mut finding = Finding::error(
-            Code::DeniedByPolicy,
-            message,
-            format!(
-                "If it should pass: `echo {} | kubectl apply -f -`",
-                quoted(&policy)
-            ),
-        );
-        let node = self.node_of(subject.address).unwrap_or_default();
-        let enforced = self.report(node).map_or(
-            self.ipam_provider == crate::evidence::IpamProvider::Calico
-                || self
-                    .nodes
-                    .get(node)
-                    .is_some_and(|node| !node.published.is_empty()),
-            |report| report.enforces_policy,
-        );
-        if !enforced || self.namespaces.is_empty() {
-            finding.severity = marline_model::finding::Severity::Warning;
-            finding.message += "; but nothing is known to enforce policy there, or the namespaces \
-                                could not be read";
-        }
-        out.find(finding);
-    }
-
-    pub(super) fn note_isolation(&self, out: &mut Explanation, address: IpAddr) {
-        let Some(pod) = self.party(address).pod else {
-            return;
-        };
-        let names = join(
-            isolating(
-                &self.policies,
-                pod.namespace,
-                pod.labels,
-                Direction::Ingress,
-            )
-            .map(|(name, _)| name),
-            ", ",
-        );
-        if !names.is_empty() {
-            out.find(Finding::info(
-                Code::Isolated,
-                format!("NetworkPolicy {names} decides who may connect"),
-                "Name a client with --from to have it judged.",
+/// Asks `node` for its verdict on the flow: for ingress, that of the server's policies, and for
+/// egress, that of the client's.
+pub fn check(
+    cluster: &Cluster,
+    out: &mut Explanation,
+    node: &str,
+    direction: Direction,
+    flow: &NodeFlow,
+) {
+    let snapshot = cluster.snapshot;
+    let Some(client) = flow
+        .source_address
+        .filter(|_| !snapshot.policies.is_empty())
+    else {
+        return;
+    };
+    let subject = match direction {
+        Direction::Ingress => flow.destination.ip(),
+        Direction::Egress => client,
+    };
+    for address in [client, flow.destination.ip()] {
+        if let Some(pods) = cluster.undecided_holders(node, address) {
+            return out.not_inspected(format!(
+                "the policies on {node}, since only its leases say which of the pods {} has \
+                 {address}",
+                join(pods, " and ")
             ));
         }
+    }
+    let Some(denial) = cluster.policy_denial(node, direction, flow) else {
+        return;
+    };
+    let message = format!(
+        "{} is isolated for {direction} by NetworkPolicy {}, and no rule allows {client} to reach \
+         {} {}, which is what policy sees after translation",
+        snapshot.describe(subject),
+        join(&denial.policies, " and "),
+        flow.protocol,
+        flow.destination,
+    );
+    let mut finding = if denial.rivals.is_empty() {
+        let policy = quoted(&allowing_policy(&denial, direction, flow).to_string());
+        let fix = format!("If it should pass: `echo {policy} | kubectl apply -f -`");
+        Finding::error(Code::DeniedByPolicy, message, fix)
+    } else {
+        contested_peer(&denial, node, &message)
+    };
+    if !enforces_policy(snapshot, node) || snapshot.namespaces.is_empty() {
+        finding.severity = Severity::Warning;
+        finding.message += "; but nothing is known to enforce policy there, or the namespaces \
+                            could not be read";
+    }
+    out.add(finding);
+}
+
+fn contested_peer(denial: &Denial, node: &str, consequence: &str) -> Finding {
+    let message = format!(
+        "pods {} show the same address, {}, so {node} gives it the rights of neither: \
+         {consequence}",
+        join(&denial.rivals, " and "),
+        denial.peer_address
+    );
+    let fix = "Delete the Pod that no longer runs.";
+    Finding::error(Code::DeniedByPolicy, message, fix)
+}
+
+fn enforces_policy(snapshot: &Snapshot, node: &str) -> bool {
+    match snapshot.report(node) {
+        Some(report) => report.enforces_policy,
+        None => snapshot.runs_marline(node) || snapshot.ipam_provider == IpamProvider::Calico,
+    }
+}
+
+fn selector(labels: &Labels) -> Value {
+    let mut labels = labels.clone();
+    labels.retain(|key, _| !REVISION_LABELS.contains(&key.as_str()));
+    json!({"matchLabels": labels})
+}
+
+/// A NetworkPolicy that allows just this connection.
+fn allowing_policy(denial: &Denial, direction: Direction, flow: &NodeFlow) -> Value {
+    let peer = match &denial.peer {
+        Some(pod) => json!({
+            "namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": pod.namespace}},
+            "podSelector": selector(&pod.labels),
+        }),
+        None => json!({"ipBlock": {"cidr": IpNet::from(denial.peer_address)}}),
+    };
+    let (policy_type, rules, peers) = match direction {
+        Direction::Ingress => ("Ingress", "ingress", "from"),
+        Direction::Egress => ("Egress", "egress", "to"),
+    };
+    let port = json!({"protocol": flow.protocol.to_string(), "port": flow.destination.port()});
+    let spec = json!({
+        "podSelector": selector(&denial.local_pod.labels),
+        "policyTypes": [policy_type],
+        rules: [{peers: [peer], "ports": [port]}],
+    });
+    let name = format!("allow-{:06x}", stable_hash(&[&spec.to_string()]) >> 40);
+    json!({
+        "apiVersion": "networking.k8s.io/v1",
+        "kind": "NetworkPolicy",
+        "metadata": {"namespace": denial.local_pod.namespace, "name": name},
+        "spec": spec,
+    })
+}
+
+/// Policy is judged from the API's objects, which the kernel follows only while the agent works.
+pub fn check_is_current(snapshot: &Snapshot, out: &mut Explanation, node: &str) {
+    // Whoever may not read the ruleset may not reach the agent either, so its silence says nothing.
+    let inspection = snapshot.inspections.get(node);
+    if !snapshot.runs_marline(node) || inspection.is_none_or(|it| it.frontends.is_none()) {
+        return;
+    }
+    let so = format!("so {node} may enforce NetworkPolicies that have changed or gone since");
+    match snapshot.report(node) {
+        None => out.warning(
+            Code::AgentStopped,
+            format!("its agent does not answer, {so}"),
+            format!("Start marline on {node}."),
+        ),
+        Some(report) if report.commit_failed => out.warning(
+            Code::RulesMissing,
+            format!("its kernel refused the last change, {so}"),
+            format!("Read the agent's log on {node}."),
+        ),
+        Some(_) => {}
+    }
+}
+
+/// For a connection whose client is not known.
+pub fn note_isolation(cluster: &Cluster, out: &mut Explanation, node: &str, server: IpAddr) {
+    if cluster.snapshot.policies.is_empty() {
+        return;
+    }
+    let policies = cluster.policies_isolating(node, server, Direction::Ingress);
+    if !policies.is_empty() {
+        out.add(Finding::info(
+            Code::Isolated,
+            format!(
+                "NetworkPolicy {} decides who may connect",
+                join(policies, ", ")
+            ),
+            "Name a client with --from to have it judged.",
+        ));
     }
 }

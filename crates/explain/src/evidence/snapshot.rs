@@ -6,13 +6,16 @@ use std::net::{IpAddr, SocketAddr};
 
 use ipnet::IpNet;
 use marline_model::dns::{self, DnsAnswer};
+use marline_model::finding::Finding;
 use marline_model::ipam::Blocks;
 use marline_model::ipam::pool::Pool;
 use marline_model::net::Protocol;
 use marline_model::node::address::reachable_addresses;
 use marline_model::objects::labels::Labels;
-use marline_model::objects::{Endpoint, Name, Namespace, Node, Pod, Service, Slice};
+use marline_model::objects::{Endpoint, Name, Namespace, Node, Pod, Service, Slice, in_namespace};
 use marline_model::plan::Report;
+use marline_model::pods::Holder;
+use marline_model::pods::leases::Lease;
 use marline_model::policy::Policy;
 use marline_model::services::{Catalog, Entry};
 
@@ -38,7 +41,10 @@ pub struct Snapshot {
     pub dns_attempts: Vec<DnsAttempt>,
     /// What could not be read, and why.
     pub gaps: Vec<String>,
-    pod_at: HashMap<IpAddr, Name>,
+    /// Pods on the host's network are left out.
+    pods_by_address: HashMap<IpAddr, Vec<Name>>,
+    /// The inspected node whose agent has a lease for the address.
+    lease_nodes: HashMap<IpAddr, String>,
     /// Services may share an external address. The one whose ClusterIP it is comes first.
     services_by_address: HashMap<IpAddr, Vec<Name>>,
     services_by_node_port: HashMap<u16, Vec<Name>>,
@@ -106,9 +112,10 @@ pub fn external_addresses(service: &Service) -> impl Iterator<Item = IpAddr> {
 
 impl Snapshot {
     pub fn add_pod(&mut self, name: Name, pod: Pod) {
-        for address in pod.addresses.iter().filter(|_| !pod.host_network) {
-            if !pod.terminating || !self.pod_at.contains_key(address) {
-                self.pod_at.insert(*address, name.clone());
+        if !pod.host_network {
+            for address in &pod.addresses {
+                let names = self.pods_by_address.entry(*address).or_default();
+                names.push(name.clone());
             }
         }
         self.pods.insert(name, pod);
@@ -143,6 +150,11 @@ impl Snapshot {
     }
 
     pub fn add_inspection(&mut self, node: &str, inspection: Inspection) {
+        for lease in inspection.report.iter().flat_map(|report| &report.leases) {
+            for address in &lease.addresses {
+                self.lease_nodes.insert(*address, node.to_owned());
+            }
+        }
         self.inspections.insert(node.to_owned(), inspection);
         self.index_node(node);
     }
@@ -186,14 +198,32 @@ impl Snapshot {
         entry.into_iter().flat_map(|entry| entry.endpoints())
     }
 
+    /// The Pods whose status has this address. There are several if a status is out of date.
+    pub fn pods_showing(&self, address: IpAddr) -> impl Iterator<Item = (&Name, &Pod)> {
+        let names = self.pods_by_address.get(&address).into_iter().flatten();
+        names.filter_map(|name| self.pods.get_key_value(name))
+    }
+
+    /// By all the leases that were read. One node alone may know less: see its planner.
+    pub fn holder(&self, address: IpAddr) -> Holder<'_> {
+        let node = self.lease_nodes.get(&address);
+        let lease = node.and_then(|node| self.lease(node, address));
+        Holder::among(lease, self.pods_showing(address).collect())
+    }
+
+    /// The Pod that holds the address, and shows it.
     pub fn pod_with(&self, address: IpAddr) -> Option<(&Name, &Pod)> {
-        self.pods.get_key_value(self.pod_at.get(&address)?)
+        match self.holder(address) {
+            Holder::RemotePod(name, pod) => Some((name, pod)),
+            Holder::Sandbox(lease) => self
+                .pods_showing(address)
+                .find(|(name, pod)| lease.pod.as_ref() == Some(name) && lease.is_of(pod)),
+            Holder::Nobody | Holder::Contested(_) => None,
+        }
     }
 
     pub fn pods_in<'a>(&'a self, namespace: &'a str) -> impl Iterator<Item = (&'a Name, &'a Pod)> {
-        self.pods
-            .range(Name::new(namespace, "")..)
-            .take_while(move |(name, _)| name.namespace() == namespace)
+        in_namespace(&self.pods, namespace)
     }
 
     /// The pools, or where there are none, the nodes' podCIDRs.
@@ -214,6 +244,19 @@ impl Snapshot {
 
     pub fn report(&self, node: &str) -> Option<&Report> {
         self.inspections.get(node)?.report.as_ref()
+    }
+
+    pub fn agent_findings(&self, node: &str) -> &[Finding] {
+        self.report(node).map_or(&[], |report| &report.findings)
+    }
+
+    pub fn leases(&self, node: &str) -> &[Lease] {
+        self.report(node).map_or(&[], |report| &report.leases)
+    }
+
+    pub fn lease(&self, node: &str, address: IpAddr) -> Option<&Lease> {
+        let mut leases = self.leases(node).iter();
+        leases.find(|lease| lease.addresses.contains(&address))
     }
 
     /// The sockets of the network namespace on `node` that has `address`, if they were read.
@@ -241,10 +284,15 @@ impl Snapshot {
 
     /// The node on which an endpoint is.
     pub fn node_of(&self, address: IpAddr) -> Option<&str> {
-        self.pod_with(address)
-            .map(|(_, pod)| pod.node.as_str())
-            .or_else(|| self.blocks.routed(address).map(|block| block.node.as_str()))
-            .or_else(|| self.node_with(address))
+        let of_block = || self.blocks.routed(address).map(|block| block.node.as_str());
+        match self.holder(address) {
+            Holder::Sandbox(_) => self.lease_nodes.get(&address).map(String::as_str),
+            Holder::RemotePod(_, pod) => Some(&pod.node),
+            Holder::Contested(names) => {
+                of_block().or_else(|| Some(&self.pods.get(names.first().copied()?)?.node))
+            }
+            Holder::Nobody => of_block().or_else(|| self.node_with(address)),
+        }
     }
 
     /// "pod web on node-1", or as much of that as is known.

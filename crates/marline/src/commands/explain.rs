@@ -3,7 +3,7 @@
 use std::net::{IpAddr, SocketAddr};
 use std::process::ExitCode;
 
-use marline_explain::diagnosis::Explanation;
+use marline_explain::diagnosis::{Explanation, Subject};
 use marline_explain::{Origin, Question};
 use marline_model::net::Protocol;
 use marline_model::objects::Name;
@@ -167,7 +167,7 @@ fn print(explanation: &Explanation, format: Format) {
         let more = findings.len() - SHORT_LIST;
         say(format_args!("\nand {more} more; -o wide shows all"));
     }
-    let looked_for_faults = !explanation.path.is_empty() || explanation.kind == "cluster";
+    let looked_for_faults = !explanation.path.is_empty() || explanation.kind == Subject::Cluster;
     if looked_for_faults && !explanation.has_errors() {
         say("\nNo fault found.");
     }

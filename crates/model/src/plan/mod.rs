@@ -5,6 +5,7 @@
 //! [`PlanDelta`] for the consumers. The agent and `explain` both get their answers here.
 
 mod delta;
+mod flow_queries;
 mod input;
 mod ipam_queries;
 mod planner;
@@ -14,6 +15,7 @@ mod report;
 mod tests;
 
 pub use delta::PlanDelta;
+pub use flow_queries::{Denial, Dnat, NodeFlow, SelectedPod};
 pub use input::Input;
 pub use planner::NodePlanner;
 pub use queries::EverydayTraffic;

@@ -18,6 +18,22 @@ pub enum Holder<'a> {
     Contested(Vec<&'a Name>),
 }
 
+impl<'a> Holder<'a> {
+    /// Decides between an address's lease and the Pods that show it. Of two such Pods, the one that
+    /// is shutting down has lost it.
+    pub fn among(lease: Option<&'a Lease>, claimants: Vec<(&'a Name, &'a Pod)>) -> Self {
+        if let Some(lease) = lease {
+            return Holder::Sandbox(lease);
+        }
+        let mut running = claimants.iter().filter(|(_, pod)| !pod.terminating);
+        match (&claimants[..], running.next(), running.next()) {
+            ([], ..) => Holder::Nobody,
+            ([(name, pod)], ..) | (_, Some((name, pod)), None) => Holder::RemotePod(name, pod),
+            _ => Holder::Contested(claimants.iter().map(|(name, _)| *name).collect()),
+        }
+    }
+}
+
 /// A pod as the selectors of a NetworkPolicy see it.
 #[derive(Clone, Copy, Debug)]
 pub struct Identity<'a> {
@@ -85,22 +101,18 @@ impl Pods {
         remote.chain(self.leases.addresses())
     }
 
-    /// Of two Pods that show one address, the one that is shutting down has lost it.
     pub fn holder(&self, address: IpAddr) -> Holder<'_> {
-        if let Some(lease) = self.leases.holder(address) {
-            return Holder::Sandbox(lease);
-        }
         let claims = self.claims.range((address, Name::default())..);
-        let claimants: Vec<_> = claims
+        let claimants = claims
             .take_while(|(other, _)| *other == address)
-            .filter_map(|(_, name)| self.remote.get_key_value(name))
-            .collect();
-        let mut running = claimants.iter().filter(|(_, pod)| !pod.terminating);
-        match (&claimants[..], running.next(), running.next()) {
-            ([], ..) => Holder::Nobody,
-            ([(name, pod)], ..) | (_, Some((name, pod)), None) => Holder::RemotePod(name, pod),
-            _ => Holder::Contested(claimants.iter().map(|(name, _)| *name).collect()),
-        }
+            .filter_map(|(_, name)| self.remote.get_key_value(name));
+        Holder::among(self.leases.holder(address), claimants.collect())
+    }
+
+    /// What a pod of another node would be taken for if it held an address.
+    pub fn remote_identity(&self, name: &Name) -> Option<Identity<'_>> {
+        let (name, pod) = self.remote.get_key_value(name)?;
+        self.identity(&Holder::RemotePod(name, pod))
     }
 
     /// `None` unless the holder is one pod.

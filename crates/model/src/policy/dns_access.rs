@@ -14,7 +14,7 @@ use crate::objects::labels::Labels;
 use crate::pods::{Identity, Pods};
 
 pub const DNS_NAMESPACE: &str = "kube-system";
-const DNS_PORT: u16 = 53;
+pub const DNS_PORT: u16 = 53;
 
 pub fn dns_pod_labels() -> Labels {
     Labels::from([("k8s-app".to_owned(), "kube-dns".to_owned())])

@@ -1,14 +1,12 @@
 //! NetworkPolicy: which policies isolate a pod, and what they let through.
 
-mod by_objects;
 mod dns_access;
 mod ip_sets;
 mod planner;
 mod pod_policy;
 mod spec;
 
-pub use by_objects::{Identity, Party, dns_pod, isolating};
-pub use dns_access::{DNS_NAMESPACE, dns_pod_labels};
+pub use dns_access::{DNS_NAMESPACE, DNS_PORT, dns_pod_labels};
 pub use ip_sets::{IpSet, Member, MemberChange};
 pub use planner::{Flow, Planner, RemotePodDemand, Update, Verdict};
 pub use pod_policy::{Match, PodPolicy, PolicyRule};

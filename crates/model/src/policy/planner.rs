@@ -7,7 +7,7 @@ use std::net::IpAddr;
 use std::sync::Arc;
 
 use super::dns_access::{self, DNS_NAMESPACE};
-use super::ip_sets::{IpSet, IpSets, MemberChange};
+use super::ip_sets::{IpSet, IpSets, Member, MemberChange};
 use super::pod_policy::{PodPolicy, PolicyRule, flatten};
 use super::spec::{Direction, Policy, Rule};
 use crate::net::Frontend;
@@ -33,6 +33,16 @@ pub struct Update {
 pub struct Flow {
     pub client: IpAddr,
     pub server: Frontend,
+}
+
+impl Flow {
+    /// The address of the pod whose policies apply, and that of the other end.
+    pub fn local_and_peer(&self, direction: Direction) -> (IpAddr, IpAddr) {
+        match direction {
+            Direction::Ingress => (self.server.address, self.client),
+            Direction::Egress => (self.client, self.server.address),
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -94,17 +104,37 @@ impl Planner {
 
     /// What this node's rules do with a flow as it leaves a local pod, or as it reaches one.
     pub fn verdict(&self, pods: &Pods, direction: Direction, flow: Flow) -> Verdict {
-        let Flow { client, server } = flow;
-        let (local, peer) = match direction {
-            Direction::Ingress => (server.address, client),
-            Direction::Egress => (client, server.address),
-        };
+        let is_member = |set: &IpSet, member| self.ip_sets.contains(set, member);
+        self.judge(pods, direction, flow, &is_member)
+    }
+
+    /// Whether the flow would pass if `peer` held the address of its other end.
+    pub fn would_admit(
+        &self,
+        pods: &Pods,
+        direction: Direction,
+        flow: Flow,
+        peer: &Identity,
+    ) -> bool {
+        let is_member =
+            |set: &IpSet, member: Member| set.members_at(member.address, peer).contains(&member);
+        self.judge(pods, direction, flow, &is_member) != Verdict::Denied
+    }
+
+    fn judge(
+        &self,
+        pods: &Pods,
+        direction: Direction,
+        flow: Flow,
+        is_member: &dyn Fn(&IpSet, Member) -> bool,
+    ) -> Verdict {
+        let (local, peer) = flow.local_and_peer(direction);
+        let server = flow.server;
         let lease = pods.leases().holder(local);
         let policy = lease.and_then(|lease| self.pod_policies.get(&lease.attachment.link()));
         let Some(policy) = policy.filter(|policy| policy.rules(direction).is_some()) else {
             return Verdict::NotIsolated;
         };
-        let is_member = |set: &IpSet, member| self.ip_sets.contains(set, member);
         let mut matches = policy.matches(direction);
         if policy.own.contains(&peer)
             || direction == Direction::Egress && policy.dns.contains(&server)

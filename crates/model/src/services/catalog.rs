@@ -17,6 +17,10 @@ impl Entry {
         self.slices.iter().map(|(_, slice)| &**slice)
     }
 
+    pub fn named_slices(&self) -> impl Iterator<Item = (&Name, &Slice)> {
+        self.slices.iter().map(|(name, slice)| (name, &**slice))
+    }
+
     pub(super) fn shared_slices(&self) -> impl ExactSizeIterator<Item = &Arc<Slice>> {
         self.slices.iter().map(|(_, slice)| slice)
     }

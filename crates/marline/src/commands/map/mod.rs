@@ -1,6 +1,10 @@
 //! `marline map`
 
+mod html;
+mod nodes;
 mod page;
+mod ranges;
+mod services;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -24,7 +28,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         let mut survey = args.survey.start().await?;
         let nodes = survey.snapshot.nodes.keys().cloned().collect();
         survey.inspect(nodes).await;
-        Ok(page::render(&survey.snapshot))
+        Ok(page::render(&survey.snapshot, survey::progress))
     })?;
     std::fs::write(&args.output, page)
         .with_context(|| format!("cannot write {}", args.output.display()))?;

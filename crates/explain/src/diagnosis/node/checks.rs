@@ -1,0 +1,83 @@
+//! What is wrong on one node, whatever the connection.
+
+use std::net::IpAddr;
+
+use ipnet::IpNet;
+use marline_model::finding::{Code, Finding};
+use marline_model::node::address::unfit;
+use marline_model::node::host::HostNetwork;
+use marline_model::node::ranges;
+use marline_model::objects::Node;
+use marline_model::text::join;
+
+use crate::diagnosis::explanation::Explanation;
+use crate::diagnosis::firewalls;
+use crate::evidence::Snapshot;
+
+/// The address that the node's cluster traffic uses.
+pub fn cluster_address(node: &Node) -> Option<IpAddr> {
+    let published = node.published.first().map(IpNet::addr);
+    published.or(node.internal_ips.first().copied())
+}
+
+pub fn check(snapshot: &Snapshot, out: &mut Explanation, name: &str) {
+    let Some((node, inspection)) = snapshot.nodes.get(name).zip(snapshot.inspections.get(name))
+    else {
+        return out.not_inspected(format!(
+            "node {name} itself; run this there, or with the right to exec into marline's pod on it"
+        ));
+    };
+    for finding in snapshot.agent_findings(name) {
+        out.add(finding.clone().on(name));
+    }
+    // An agent makes these checks itself.
+    if inspection.report.is_none() {
+        firewalls::check_everyday_packets(snapshot, out, name);
+        let (pods, services) = (snapshot.pod_ranges(), &snapshot.service_ranges);
+        for overlap in ranges::overlaps(&pods, services, &inspection.host) {
+            let fix = "Move one of the two ranges.";
+            out.add(Finding::error(Code::RangesOverlap, overlap, fix).on(name));
+        }
+    }
+    if !inspection.silent_peers.is_empty() {
+        let message = format!(
+            "{name} gets no answer from {}",
+            join(&inspection.silent_peers, ", ")
+        );
+        let fix = "Check that they are up, and the links between them.";
+        out.error(Code::PeerUnreachable, message, fix);
+    }
+    if let Some(used) = cluster_address(node) {
+        check_public_address(out, name, used, &inspection.host);
+    }
+}
+
+fn check_public_address(out: &mut Explanation, name: &str, used: IpAddr, host: &HostNetwork) {
+    let private = host.addresses.iter().find(|own| {
+        own.family().holds(used) && !is_public(own.address()) && unfit(host, own).is_none()
+    });
+    if let Some(private) = private
+        && is_public(used)
+    {
+        let (link, address, network) = (&private.link, private.address(), private.net.trunc());
+        let message = format!(
+            "cluster traffic of {name} uses the public address {used}, though {link} has the \
+             private {address}"
+        );
+        let fix = format!(
+            "Start marline with `--cluster-network={network}`, and a kubelet with \
+             --node-ip={address}."
+        );
+        out.warning(Code::NodeAddressPublic, message, fix);
+    }
+}
+
+fn is_public(address: IpAddr) -> bool {
+    match address {
+        // 100.64.0.0/10 is for carrier-grade NAT, and 240.0.0.0/4 is not routed on the internet.
+        IpAddr::V4(v4) => {
+            !v4.is_private() && !matches!(v4.octets(), [100, 64..128, ..] | [240..=255, ..])
+        }
+        IpAddr::V6(v6) => !v6.is_unique_local(),
+    }
+}

@@ -1,0 +1,116 @@
+//! A snapshot, with a planner for each node that a question has involved so far.
+
+use std::cell::{RefCell, RefMut};
+use std::collections::HashMap;
+use std::net::IpAddr;
+
+use marline_model::objects::Name;
+use marline_model::plan::{Denial, Dnat, NodeFlow};
+use marline_model::pods::Holder;
+use marline_model::policy::Direction;
+use marline_model::services::Source;
+
+use super::replica::Replica;
+use crate::evidence::Snapshot;
+
+/// Where a method takes `None` for the node, it answers for one with no addresses and no pods.
+pub struct Cluster<'a> {
+    pub snapshot: &'a Snapshot,
+    replicas: RefCell<HashMap<String, Replica<'a>>>,
+}
+
+impl<'a> Cluster<'a> {
+    pub fn new(snapshot: &'a Snapshot) -> Self {
+        Cluster {
+            snapshot,
+            replicas: RefCell::default(),
+        }
+    }
+
+    pub fn dnat(&self, node: Option<&str>, flow: &NodeFlow) -> Option<Dnat> {
+        let link = node.and_then(|node| self.link_from_outside(node, flow));
+        let mut replica = self.replica(node);
+        replica.learn_frontend(flow.destination);
+        replica.planned().dnat(&flow.frontend(), link.as_deref())
+    }
+
+    /// The link by which the flow arrives, if the node answers no node port there at its address.
+    pub fn hiding_link(&self, node: &str, flow: &NodeFlow) -> Option<String> {
+        let link = self.link_from_outside(node, flow)?;
+        let mut replica = self.replica(Some(node));
+        let is_hidden = replica.planned().is_hidden(&link, flow.destination.ip());
+        is_hidden.then_some(link)
+    }
+
+    pub fn source_of(&self, node: Option<&str>, flow: &NodeFlow) -> Source {
+        self.replica(node).planned().source_of(flow)
+    }
+
+    pub fn masquerades(&self, node: Option<&str>, flow: &NodeFlow, dnat: Option<&Dnat>) -> bool {
+        let mut replica = self.replica(node);
+        // Whether the destination is in the cluster matters only to a pod's traffic.
+        if flow.source == Source::Pod {
+            replica.learn_address(flow.destination.ip());
+        }
+        replica.planned().masquerades_flow(flow, dnat)
+    }
+
+    pub fn node_port_addresses(&self, node: &str) -> Vec<IpAddr> {
+        let mut replica = self.replica(Some(node));
+        replica.planned().node().ports.addresses.clone()
+    }
+
+    /// Where the node's agent answers DNS.
+    pub fn dns_address(&self, node: &str) -> Option<IpAddr> {
+        self.replica(Some(node)).planned().node().dns_address
+    }
+
+    pub fn policy_denial(
+        &self,
+        node: &str,
+        direction: Direction,
+        flow: &NodeFlow,
+    ) -> Option<Denial> {
+        let mut replica = self.replica(Some(node));
+        replica.learn_address(flow.source_address?);
+        replica.learn_address(flow.destination.ip());
+        replica.planned().policy_denial(direction, flow)
+    }
+
+    pub fn policies_isolating(
+        &self,
+        node: &str,
+        address: IpAddr,
+        direction: Direction,
+    ) -> Vec<Name> {
+        let mut replica = self.replica(Some(node));
+        replica.learn_address(address);
+        let policies = replica.planned().isolating_policies(address, direction);
+        policies.into_iter().cloned().collect()
+    }
+
+    /// The node's own Pods that all show the address, if its leases, which would decide between
+    /// them, were not read.
+    pub fn undecided_holders(&self, node: &str, address: IpAddr) -> Option<Vec<&'a Name>> {
+        match self.replica(Some(node)).local_holder(address) {
+            Holder::Contested(names) => Some(names),
+            _ => None,
+        }
+    }
+
+    /// A packet is taken to arrive by the link that its reply would leave by.
+    fn link_from_outside(&self, node: &str, flow: &NodeFlow) -> Option<String> {
+        let source = flow
+            .source_address
+            .filter(|_| flow.source == Source::Outside)?;
+        self.snapshot.inspections.get(node)?.link_to(source)
+    }
+
+    fn replica(&self, node: Option<&str>) -> RefMut<'_, Replica<'a>> {
+        let node = node.unwrap_or_default();
+        RefMut::map(self.replicas.borrow_mut(), |replicas| {
+            let entry = replicas.entry(node.to_owned());
+            entry.or_insert_with(|| Replica::new(self.snapshot, node))
+        })
+    }
+}

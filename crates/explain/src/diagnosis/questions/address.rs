@@ -1,0 +1,77 @@
+//! `marline explain ADDRESS` and `marline explain ADDRESS:PORT`
+
+use std::net::{IpAddr, SocketAddr};
+
+use marline_model::finding::{Code, Finding};
+use marline_model::net::Protocol;
+use marline_model::objects::{Name, Service};
+use marline_model::text::join;
+
+use super::identify::identify;
+use super::pod;
+use crate::diagnosis::client::Client;
+use crate::diagnosis::explanation::Explanation;
+use crate::diagnosis::planners::Cluster;
+use crate::diagnosis::services;
+use crate::diagnosis::trace::{service_dialled, trace};
+
+pub fn explain(cluster: &Cluster, address: IpAddr, client: Option<&Client>) -> Explanation {
+    let snapshot = cluster.snapshot;
+    let pod = snapshot.pod_with(address);
+    if client.is_some()
+        && let Some((_, pod)) = pod.or_else(|| snapshot.pods_showing(address).next())
+    {
+        return pod::trace_to_pod(cluster, pod, address, None, client);
+    }
+    match snapshot.services_at(address).next() {
+        Some((name, service)) => explain_service_address(cluster, address, name, service, client),
+        None => identify(snapshot, address),
+    }
+}
+
+/// With a client, a fault on the way to the address is an error. Without one it is a warning.
+fn explain_service_address(
+    cluster: &Cluster,
+    address: IpAddr,
+    name: &Name,
+    service: &Service,
+    client: Option<&Client>,
+) -> Explanation {
+    let snapshot = cluster.snapshot;
+    let mut out = services::describe(snapshot, address, name, service);
+    services::list_endpoints(snapshot, &mut out, name);
+    for (other, _) in snapshot.services_at(address).skip(1) {
+        out.fact("shared", format!("with Service {other}"));
+    }
+    for port in &service.ports {
+        let target = SocketAddr::new(address, port.port);
+        trace(cluster, &mut out, client, target, Some(port.protocol));
+    }
+    if client.is_none() {
+        out.path.clear();
+        if out.has_errors() {
+            out.fact("state", "it does not answer");
+        } else {
+            out.fact("state", "healthy, as far as was inspected");
+        }
+        out.downgrade_errors();
+    }
+    let ports = join(&service.ports, ", ");
+    let message = format!("ping does not test a Service: only its ports ({ports}) are translated");
+    out.add(Finding::info(Code::Ping, message, ""));
+    out
+}
+
+pub fn explain_connection(
+    cluster: &Cluster,
+    target: SocketAddr,
+    protocol: Option<Protocol>,
+    client: Option<&Client>,
+) -> Explanation {
+    let mut out = match service_dialled(cluster, client, target, protocol) {
+        Some((name, service)) => services::describe(cluster.snapshot, target.ip(), name, service),
+        None => identify(cluster.snapshot, target.ip()),
+    };
+    trace(cluster, &mut out, client, target, protocol);
+    out
+}

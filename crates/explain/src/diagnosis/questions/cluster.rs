@@ -1,0 +1,84 @@
+//! Checks every node, pool and Service.
+
+use std::collections::HashSet;
+
+use marline_model::finding::{Code, Finding, Severity};
+use marline_model::objects::Name;
+use marline_model::text::count;
+
+use super::service;
+use crate::diagnosis::explanation::{Explanation, Subject};
+use crate::diagnosis::planners::Cluster;
+use crate::diagnosis::{node, pods};
+use crate::evidence::Snapshot;
+
+pub struct Overview<'a> {
+    /// The findings that are about no Service.
+    pub general: Vec<Finding>,
+    /// Each as seen from the node on which the question is asked.
+    pub services: Vec<(&'a Name, Vec<Finding>)>,
+}
+
+pub fn overview(snapshot: &Snapshot, progress: fn(&str)) -> Overview<'_> {
+    let cluster = Cluster::new(snapshot);
+    let total = snapshot.services.len();
+    let mut services = Vec::with_capacity(total);
+    for (done, name) in snapshot.services.keys().enumerate() {
+        if done % 200 == 0 {
+            progress(&format!("checking Services: {done} of {total}"));
+        }
+        services.push((name, check_service(&cluster, name)));
+    }
+    progress("");
+    Overview {
+        general: check_infrastructure(snapshot),
+        services,
+    }
+}
+
+pub fn explain(snapshot: &Snapshot, progress: fn(&str)) -> Explanation {
+    let summary = format!(
+        "Checked {}, {} and {}.",
+        count(snapshot.nodes.len(), "node"),
+        count(snapshot.pods.len(), "pod"),
+        count(snapshot.services.len(), "Service")
+    );
+    let Overview { general, services } = overview(snapshot, progress);
+    let of_services = services.into_iter().flat_map(|(_, findings)| findings);
+    let mut messages = HashSet::new();
+    let mut out = Explanation::new(Subject::Cluster, summary);
+    out.findings = general
+        .into_iter()
+        .chain(of_services.filter(|finding| finding.code != Code::Isolated))
+        .filter(|finding| messages.insert(finding.message.clone()))
+        .collect();
+    out
+}
+
+fn check_service(cluster: &Cluster, name: &Name) -> Vec<Finding> {
+    let explanation = service::explain(cluster, name, None, None);
+    let mut findings = explanation.unwrap_or_default().findings;
+    for finding in &mut findings {
+        // Whoever chose a Local traffic policy does not expect an answer on every node.
+        if finding.code == Code::NoLocalEndpoint {
+            finding.severity = Severity::Info;
+        }
+    }
+    findings
+}
+
+fn check_infrastructure(snapshot: &Snapshot) -> Vec<Finding> {
+    let mut out = Explanation::default();
+    for name in snapshot.inspections.keys() {
+        node::check(snapshot, &mut out, name);
+    }
+    let uninspected = snapshot
+        .nodes
+        .len()
+        .saturating_sub(snapshot.inspections.len());
+    if uninspected > 0 {
+        out.not_inspected(format!("the kernels of {}", count(uninspected, "node")));
+    }
+    pods::check_pools(snapshot, &mut out);
+    out.findings
+}

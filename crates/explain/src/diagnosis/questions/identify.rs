@@ -1,0 +1,55 @@
+//! What an address is that no Service has, and who gave it out.
+
+use std::net::IpAddr;
+
+use crate::diagnosis::explanation::{Explanation, Subject};
+use crate::diagnosis::{dns, node, pods, services};
+use crate::evidence::Snapshot;
+
+pub fn identify(snapshot: &Snapshot, address: IpAddr) -> Explanation {
+    pods::describe(snapshot, address)
+        .or_else(|| node::describe(snapshot, address))
+        .or_else(|| dns::describe_server(snapshot, address))
+        .or_else(|| describe_free(snapshot, address))
+        .unwrap_or_else(|| describe_outside(snapshot, address))
+}
+
+fn describe_free(snapshot: &Snapshot, address: IpAddr) -> Option<Explanation> {
+    let mut out = Explanation::new(Subject::Free, format!("{address} is free."));
+    if snapshot.service_range_of(address).is_some() {
+        services::note_range(snapshot, &mut out, address);
+        out.fact(
+            "assigned",
+            "to no one; the API server may give it to a new Service",
+        );
+    } else {
+        let ipam = pods::note_range(snapshot, &mut out, address)?;
+        out.fact(
+            "assigned",
+            format!("to no pod; {ipam} may give it to a new one"),
+        );
+    }
+    Some(out)
+}
+
+fn describe_outside(snapshot: &Snapshot, address: IpAddr) -> Explanation {
+    let summary = if snapshot.service_ranges.is_empty() {
+        format!(
+            "{address} belongs to no pod, Service or node. It is outside the cluster, unless it \
+             is free in the Service range, which is not known."
+        )
+    } else {
+        format!(
+            "{address} is outside the cluster: it is in no pod or Service range, and no node \
+             reports it."
+        )
+    };
+    let mut out = Explanation::new(Subject::Outside, summary);
+    if let Some(here) = &snapshot.here
+        && let Some(inspection) = snapshot.inspections.get(here)
+        && let Some(route) = inspection.host.route_to(address)
+    {
+        out.fact("reached", format!("from {here} through {}", route.link));
+    }
+    out
+}

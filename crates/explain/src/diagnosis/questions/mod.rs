@@ -1,0 +1,11 @@
+//! From the things that people name to the connections that they mean.
+
+mod address;
+mod answer;
+mod cluster;
+mod identify;
+mod pod;
+mod service;
+
+pub use answer::answer;
+pub use cluster::{Overview, overview};

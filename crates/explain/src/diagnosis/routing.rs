@@ -1,0 +1,192 @@
+//! Whether a packet gets from one node to a pod on another.
+
+use std::net::{IpAddr, SocketAddr};
+
+use ipnet::IpNet;
+use marline_model::finding::Code;
+use marline_model::net::{IpFamily, Protocol, TUNNEL_PORT};
+use marline_model::node::host::HostAddress;
+use marline_model::plan::NodeFlow;
+use marline_model::routing::{Path, Site, path};
+use marline_model::services::Source;
+use marline_model::text::join;
+
+use super::client::Client;
+use super::explanation::Explanation;
+use super::firewalls;
+use super::shell::quoted;
+use crate::evidence::Snapshot;
+
+struct Crossing<'a> {
+    snapshot: &'a Snapshot,
+    from: End<'a>,
+    to: End<'a>,
+    path: Path,
+}
+
+#[derive(Clone, Copy)]
+struct End<'a> {
+    node: &'a str,
+    site: Site<'a>,
+}
+
+/// Returns the way, in words.
+pub fn check_crossing(
+    snapshot: &Snapshot,
+    out: &mut Explanation,
+    from: &str,
+    to: &str,
+    flow: &NodeFlow,
+) -> String {
+    let ends = end(snapshot, from).zip(end(snapshot, to));
+    let Some((from, to)) = ends.filter(|_| snapshot.runs_marline(from)) else {
+        out.not_inspected("the way between nodes, which is not marline's");
+        return "through the pod network".to_owned();
+    };
+    let pod = flow.destination.ip();
+    let crossing = Crossing {
+        snapshot,
+        from,
+        to,
+        path: path(from.site, to.site, IpFamily::of(pod)),
+    };
+    crossing.check_reachable(out, pod);
+    if let Path::Tunnel { remote } = crossing.path {
+        crossing.check_tunnel(out, remote);
+    }
+    crossing.check_mtu(out, flow);
+    match crossing.path {
+        Path::Direct { gateway } => format!("by a direct route through {gateway}"),
+        Path::Tunnel { remote } => format!("through the VXLAN tunnel to {remote}"),
+        Path::Underlay => "by the routes of the network between the nodes".to_owned(),
+        Path::Unreachable(_) => "by no route".to_owned(),
+    }
+}
+
+/// The source that masquerade gives a packet: an address of the link by which it leaves. Where the
+/// node's routes were not read, or the link is the tunnel, that is the node's cluster address.
+pub fn masquerade_address(snapshot: &Snapshot, node: &str, destination: IpAddr) -> Option<IpAddr> {
+    let usual = Client::of_node(node, snapshot.nodes.get(node)?).address_for(destination);
+    let Some(inspection) = snapshot.inspections.get(node) else {
+        return usual;
+    };
+    let link = inspection.link_to(destination);
+    let on_link: Vec<_> = (inspection.host.addresses.iter())
+        .filter(|own| Some(&own.link) == link.as_ref())
+        .filter(|own| !own.scoped && own.family().holds(destination))
+        .map(HostAddress::address)
+        .collect();
+    match usual {
+        Some(usual) if on_link.contains(&usual) => Some(usual),
+        _ => on_link.first().copied().or(usual),
+    }
+}
+
+fn end<'a>(snapshot: &'a Snapshot, name: &'a str) -> Option<End<'a>> {
+    let node = snapshot.nodes.get(name)?;
+    let site = Site {
+        addresses: &node.published,
+        encapsulation: node.encapsulation,
+    };
+    Some(End { node: name, site })
+}
+
+impl Crossing<'_> {
+    fn check_reachable(&self, out: &mut Explanation, pod: IpAddr) {
+        let (from, to) = (self.from.node, self.to.node);
+        if let Some((cause, fix)) = self.why_unreachable(pod) {
+            let message = format!("{from} cannot reach the pods of {to}: {cause}");
+            out.error(Code::PeerUnreachable, message, fix);
+        }
+        let has_answered = |prober: &str, peer: &str| {
+            let inspection = self.snapshot.inspections.get(prober);
+            inspection.is_some_and(|own| own.reachable_peers.iter().any(|name| name == peer))
+        };
+        if !has_answered(from, to) && !has_answered(to, from) {
+            out.not_inspected(format!("whether packets get from {from} to {to}"));
+        }
+    }
+
+    /// The cause, and its fix.
+    fn why_unreachable(&self, pod: IpAddr) -> Option<(String, String)> {
+        let (from, to) = (self.from.node, self.to.node);
+        if let Path::Unreachable(cause) = self.path {
+            let fix =
+                format!("Start marline on {to}, with a --cluster-network that {from} can reach.");
+            return Some((cause.to_owned(), fix));
+        }
+        let inspection = self.snapshot.inspections.get(from)?;
+        if inspection.silent_peers.iter().any(|peer| peer == to) {
+            let address = join(self.to.site.addresses.first().map(IpNet::addr), "");
+            let fix = format!(
+                "Check that {to} is up, and the link between them, or choose another \
+                 --cluster-network."
+            );
+            return Some((format!("nothing answers at {address}"), fix));
+        }
+        if self.path != Path::Underlay && inspection.route_to(pod).is_none() {
+            let fix = format!("Start marline on {from}; it writes the routes again at once.");
+            return Some((format!("it has no route to {pod}"), fix));
+        }
+        None
+    }
+
+    fn check_tunnel(&self, out: &mut Explanation, remote: IpAddr) {
+        let outer = NodeFlow {
+            source: Source::Outside,
+            source_address: self.from.site.tunnel_end(),
+            destination: SocketAddr::new(remote, TUNNEL_PORT),
+            protocol: Protocol::Udp,
+        };
+        firewalls::check_flow(self.snapshot, out, self.to.node, &outer, false);
+        out.not_inspected(format!(
+            "whether the network between the nodes passes UDP port {TUNNEL_PORT}"
+        ));
+    }
+
+    fn check_mtu(&self, out: &mut Explanation, flow: &NodeFlow) {
+        let needed = self.needed_mtu(flow);
+        for End { node, site } in [self.from, self.to] {
+            let inspection = self.snapshot.inspections.get(node);
+            let address = site.addresses.first();
+            let own = inspection
+                .zip(address)
+                .and_then(|(it, net)| it.host.find(net.addr()));
+            let Some(HostAddress { link, mtu, .. }) = own else {
+                out.not_inspected(format!("the links, routes and firewall of {node}"));
+                continue;
+            };
+            if let Some(needed) = needed.filter(|needed| needed > mtu) {
+                let message = format!(
+                    "these pods' packets need an MTU of {needed} between the nodes, and {link} on \
+                     {node} has {mtu}: small packets pass and large ones vanish"
+                );
+                let fix = format!(
+                    "Restart the pods without --mtu, or if the network allows it, on {node}: `ip \
+                     link set {} mtu {needed}`",
+                    quoted(link)
+                );
+                out.error(Code::MtuMismatch, message, fix);
+            }
+        }
+    }
+
+    /// TCP sends no more than the smaller of the two pods' MTUs, and the tunnel adds its headers.
+    fn needed_mtu(&self, flow: &NodeFlow) -> Option<u32> {
+        const ETHERNET_MTU: u32 = 1500;
+        let pod_mtu = |end: End, address| {
+            let route = self.snapshot.inspections.get(end.node)?.route_to(address)?;
+            Some(route.mtu)
+        };
+        let client = flow.source_address.filter(|_| flow.source == Source::Pod);
+        let mtus = [
+            client.and_then(|address| pod_mtu(self.from, address)),
+            pod_mtu(self.to, flow.destination.ip()),
+        ];
+        let overhead = match self.path {
+            Path::Tunnel { .. } => ETHERNET_MTU - self.from.site.pod_mtu(ETHERNET_MTU),
+            _ => 0,
+        };
+        Some(mtus.into_iter().flatten().min()? + overhead)
+    }
+}

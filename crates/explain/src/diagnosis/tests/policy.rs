@@ -1,0 +1,280 @@
+//! NetworkPolicy.
+
+use marline_model::dns::DnsAnswer;
+use marline_model::net::Protocol;
+use marline_model::policy::{Peer, PodSet, Policy, Ports, Rule, Scope};
+
+use super::row::{Row, check};
+use super::setup::{Setup, app, ip, net};
+
+fn pods(name: &str) -> Peer {
+    Peer::Pods(PodSet {
+        scope: Scope::Namespace("default".to_owned()),
+        pods: app(name).into(),
+    })
+}
+
+fn block(range: &str) -> Peer {
+    Peer::Block {
+        range: net(range),
+        except: Vec::new(),
+    }
+}
+
+/// Only this peer may connect to pod web.
+fn admit(setup: &mut Setup, peer: Peer) {
+    let peers = Some(vec![peer]);
+    setup.add_policy(Policy {
+        subjects: app("web").into(),
+        ingress: Some(vec![Rule { peers, ports: None }]),
+        egress: None,
+    });
+}
+
+/// Pod client may connect only to this peer.
+fn let_out(setup: &mut Setup, peer: Peer, ports: Option<Vec<Ports>>) {
+    let peers = Some(vec![peer]);
+    setup.add_policy(Policy {
+        subjects: app("client").into(),
+        ingress: None,
+        egress: Some(vec![Rule { peers, ports }]),
+    });
+}
+
+fn client_has_a_double(setup: &mut Setup) {
+    admit(setup, pods("client"));
+    setup.add_pod("double", "n1", "192.168.1.5");
+}
+
+fn udp_dns_only(setup: &mut Setup) {
+    let kube_system = Peer::Pods(PodSet {
+        scope: Scope::Namespace("kube-system".to_owned()),
+        pods: Default::default(),
+    });
+    let_out(
+        setup,
+        kube_system,
+        Some(vec![Ports::Range(Protocol::Udp, 53, 53)]),
+    );
+}
+
+/// The agents have DNS off, and a Service leads from the DNS address to pod web.
+fn dns_in_pod_web(setup: &mut Setup) {
+    for node in ["n1", "n2"] {
+        setup.report(node).dns = None;
+    }
+    setup.add_service("dns", "10.96.0.10", None);
+    let port = &mut setup.service("dns").spec.ports[0];
+    (port.protocol, port.port) = (Protocol::Udp, 53);
+    let answer = DnsAnswer::Found(vec![ip("10.96.0.80")]);
+    setup.add_dns_attempt("web.default.svc.cluster.local", Some(answer));
+}
+
+#[test]
+fn ingress_is_judged_after_dnat_and_masquerade() {
+    check(&[
+        Row {
+            change: |setup| admit(setup, pods("client")),
+            ask: "svc/web --from pod/client",
+            findings: "",
+            says: "it listens there",
+        },
+        Row {
+            change: |setup| admit(setup, pods("other")),
+            ask: "svc/web --from pod/client",
+            findings: "error denied-by-policy",
+            says: "no rule allows 192.168.1.5 to reach TCP 192.168.2.5:8080",
+        },
+        Row {
+            change: |setup| admit(setup, pods("other")),
+            ask: "svc/web",
+            findings: "info isolated",
+            says: "default/policy",
+        },
+        Row {
+            change: |setup| admit(setup, pods("other")),
+            ask: "svc/web --from node/n2",
+            findings: "",
+            says: "on the same node",
+        },
+        Row {
+            change: |setup| admit(setup, pods("other")),
+            ask: "svc/web --from pod/web",
+            findings: "",
+            says: "on the same node",
+        },
+        Row {
+            change: |setup| admit(setup, pods("client")),
+            ask: "10.0.0.1:30080 --from pod/client",
+            findings: "error denied-by-policy",
+            says: "10.0.0.1/32",
+        },
+        Row {
+            change: |setup| admit(setup, block("10.0.0.0/24")),
+            ask: "10.0.0.1:30080 --from pod/client",
+            findings: "",
+            says: "the source becomes",
+        },
+    ]);
+}
+
+#[test]
+fn egress_is_judged_before_another_nodes_dnat() {
+    check(&[
+        Row {
+            change: |setup| let_out(setup, pods("web"), None),
+            ask: "10.0.0.1:30080 --from pod/client",
+            findings: "",
+            says: "n1 translates it",
+        },
+        Row {
+            change: |setup| let_out(setup, pods("web"), None),
+            ask: "10.0.0.2:30080 --from pod/client",
+            findings: "error denied-by-policy",
+            says: "10.0.0.2/32",
+        },
+    ]);
+}
+
+#[test]
+fn an_address_that_two_running_pods_show_has_the_rights_of_neither() {
+    check(&[
+        Row {
+            change: client_has_a_double,
+            ask: "svc/web --from pod/client",
+            findings: "error denied-by-policy",
+            says: "default/client and default/double show the same address",
+        },
+        Row {
+            change: |setup| {
+                client_has_a_double(setup);
+                setup.inspections.remove("n1");
+            },
+            ask: "pod/web:8080 --from pod/client",
+            findings: "error denied-by-policy, info not-inspected, info not-inspected, \
+                       info not-inspected",
+            says: "Delete the Pod that no longer runs",
+        },
+        Row {
+            change: |setup| {
+                admit(setup, pods("other"));
+                setup.add_pod("double", "n2", "192.168.2.5");
+                setup.seen("n2").report = None;
+            },
+            ask: "pod/web:8080 --from pod/client",
+            findings: "warning agent-stopped, info not-inspected",
+            says: "which of the pods default/double and default/web has",
+        },
+        Row {
+            change: |setup| {
+                client_has_a_double(setup);
+                setup.pod("double").terminating = true;
+            },
+            ask: "svc/web --from pod/client",
+            findings: "",
+            says: "it listens there",
+        },
+        Row {
+            change: |setup| {
+                client_has_a_double(setup);
+                admit(setup, pods("other"));
+            },
+            ask: "svc/web --from pod/client",
+            findings: "error denied-by-policy",
+            says: "192.168.1.5/32",
+        },
+        Row {
+            change: |setup| {
+                admit(setup, pods("near"));
+                setup.start_pod("near", "n2", "192.168.2.6");
+                setup.add_pod("zombie", "n2", "192.168.2.6");
+            },
+            ask: "svc/web --from pod/near",
+            findings: "",
+            says: "on the same node",
+        },
+    ]);
+}
+
+#[test]
+fn a_sandbox_that_outlasts_its_pod_keeps_its_policies() {
+    check(&[Row {
+        change: |setup| {
+            admit(setup, pods("other"));
+            setup.pods.retain(|name, _| name.name() != "web");
+            setup.report("n2").leases[0].labels = app("web");
+        },
+        ask: "192.168.2.5:8080 --from pod/client",
+        findings: "error denied-by-policy",
+        says: "on n2 is isolated",
+    }]);
+}
+
+#[test]
+fn a_verdict_that_may_not_hold_is_a_warning() {
+    check(&[
+        Row {
+            change: |setup| {
+                admit(setup, pods("other"));
+                setup.report("n2").enforces_policy = false;
+            },
+            ask: "svc/web --from pod/client",
+            findings: "warning denied-by-policy",
+            says: "nothing is known to enforce",
+        },
+        Row {
+            change: |setup| setup.seen("n2").report = None,
+            ask: "svc/web --from pod/client",
+            findings: "warning agent-stopped",
+            says: "n2 may enforce",
+        },
+        Row {
+            change: |setup| setup.report("n2").commit_failed = true,
+            ask: "svc/web --from pod/client",
+            findings: "warning rules-missing",
+            says: "refused the last change",
+        },
+    ]);
+}
+
+#[test]
+fn dns_queries_are_judged_as_they_are_sent() {
+    check(&[
+        Row {
+            change: |setup| let_out(setup, pods("web"), None),
+            ask: "10.96.0.10:53 --from pod/client",
+            findings: "error denied-by-policy",
+            says: "kube-dns",
+        },
+        Row {
+            change: udp_dns_only,
+            ask: "10.96.0.10:53 --from pod/client",
+            findings: "",
+            says: "own node answers it",
+        },
+        Row {
+            change: udp_dns_only,
+            ask: "10.96.0.10:53/tcp --from pod/client",
+            findings: "error denied-by-policy",
+            says: "TCP 10.96.0.10:53",
+        },
+        Row {
+            change: |setup| {
+                dns_in_pod_web(setup);
+                let_out(setup, pods("web"), None);
+            },
+            ask: "web --from pod/client",
+            findings: "",
+            says: "resolves to 10.96.0.80",
+        },
+        Row {
+            change: |setup| {
+                dns_in_pod_web(setup);
+                udp_dns_only(setup);
+            },
+            ask: "web --from pod/client",
+            findings: "error denied-by-policy",
+            says: "UDP 192.168.2.5:8080",
+        },
+    ]);
+}

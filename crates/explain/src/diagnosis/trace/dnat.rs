@@ -1,0 +1,201 @@
+//! What the entry node does with a connection's destination.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use marline_model::finding::Code;
+use marline_model::net::Protocol;
+use marline_model::plan::Dnat;
+use marline_model::services::{Dispatch, FrontendType, Source};
+use marline_model::text::count;
+
+use super::delivery::deliver;
+use super::entry::{at_client, at_entry, service_meant};
+use crate::diagnosis::client::Client;
+use crate::diagnosis::connection::{Connection, Hop, Via};
+use crate::diagnosis::explanation::Explanation;
+use crate::diagnosis::planners::Cluster;
+use crate::diagnosis::{dns, services};
+use crate::evidence::Snapshot;
+
+/// Every endpoint is checked, but only this many get a line in the path.
+const SHOWN_ENDPOINTS: usize = 5;
+const MASQUERADED: &str = "the source becomes the node's address";
+
+pub fn trace(
+    cluster: &Cluster,
+    out: &mut Explanation,
+    client: Option<&Client>,
+    target: SocketAddr,
+    protocol: Option<Protocol>,
+) {
+    let snapshot = cluster.snapshot;
+    out.hop(heading(snapshot, client, target, protocol));
+    let start = at_client(snapshot, client, target, protocol);
+    let connection = at_entry(cluster, out, start);
+
+    let is_internal = services::check_cluster_ip_from_outside(cluster, out, &connection.flow);
+    let dnat = cluster.dnat(connection.entry, &connection.flow);
+    if is_internal && dnat.is_some() {
+        return;
+    }
+    if dns::is_for_built_in_server(snapshot, &connection) {
+        out.hop("  the client's own node answers it".to_owned());
+        let protocol = protocol.unwrap_or(Protocol::Udp);
+        return dns::check_access(cluster, out, client, target.ip(), protocol);
+    }
+    match &dnat {
+        Some(Dnat::Service(dispatch)) => follow_service(cluster, out, connection, dispatch),
+        Some(Dnat::HostPort(pod)) => follow_host_port(cluster, out, connection, *pod),
+        None if finds_wrong_destination(cluster, out, &connection) => {}
+        None if start.client_node().is_some() => follow_routes(cluster, out, start),
+        None => follow_routes(cluster, out, connection),
+    }
+}
+
+fn heading(
+    snapshot: &Snapshot,
+    client: Option<&Client>,
+    target: SocketAddr,
+    protocol: Option<Protocol>,
+) -> String {
+    let from = match (client, &snapshot.here) {
+        (Some(client), _) => client.label.clone(),
+        (None, Some(node)) => format!("node {node}"),
+        (None, None) => "inside the cluster".to_owned(),
+    };
+    match protocol {
+        Some(protocol) => format!("from {from} to {target}/{protocol}"),
+        None => format!("from {from} to {target}"),
+    }
+}
+
+/// For a connection that nothing translates: whether it was meant for a Service all the same.
+fn finds_wrong_destination(
+    cluster: &Cluster,
+    out: &mut Explanation,
+    connection: &Connection,
+) -> bool {
+    let (snapshot, target) = (cluster.snapshot, connection.flow.destination);
+    if let Some((name, service)) = service_meant(snapshot, &connection.flow) {
+        if service.foreign {
+            out.not_inspected(format!(
+                "the rules for Service {name}, which is labelled for another proxy"
+            ));
+        } else {
+            out.add(services::wrong_port(snapshot, name, service, target));
+        }
+    } else if snapshot.service_range_of(target.ip()).is_some() {
+        let message = format!(
+            "no Service has {}, so packets to it are dropped",
+            target.ip()
+        );
+        let fix = "A Service that was made anew has a new address; use its DNS name.";
+        out.error(Code::NoSuchService, message, fix);
+    } else if let Some(node) = snapshot.node_with(target.ip())
+        && let Some(finding) = services::missed_node_port(cluster, node, &connection.flow)
+    {
+        out.hop(format!("  node {node} translates nothing there"));
+        out.add(finding);
+    } else {
+        return false;
+    }
+    true
+}
+
+fn follow_service(
+    cluster: &Cluster,
+    out: &mut Explanation,
+    connection: Connection,
+    dispatch: &Arc<Dispatch>,
+) {
+    let via = service_port(cluster.snapshot, &connection, dispatch);
+    let Some(endpoints) = services::check_dispatch(cluster, out, &connection, dispatch, via) else {
+        return;
+    };
+    let dnat = Dnat::Service(dispatch.clone());
+    let hops: Vec<_> = endpoints
+        .iter()
+        .map(|endpoint| hop_to(cluster, connection, *endpoint, via, Some(&dnat)))
+        .collect();
+    let source = match hops.iter().filter(|hop| hop.masqueraded).count() {
+        0 => "the source is kept".to_owned(),
+        all if all == hops.len() => MASQUERADED.to_owned(),
+        some => format!("for {some} of them {MASQUERADED}"),
+    };
+    out.hop(format!(
+        "  {} translates it for Service {} to {}{}; {source}",
+        connection.entry_label(),
+        dispatch.service,
+        if hops.len() > 1 { "one of " } else { "" },
+        count(hops.len(), "endpoint")
+    ));
+    services::check_kernel_rules(cluster.snapshot, out, &connection, dispatch);
+    for (index, hop) in hops.iter().enumerate() {
+        let line = deliver(cluster, out, hop);
+        if index < SHOWN_ENDPOINTS {
+            out.hop(line);
+        }
+    }
+}
+
+fn service_port<'a>(
+    snapshot: &'a Snapshot,
+    connection: &Connection,
+    dispatch: &'a Dispatch,
+) -> Option<Via<'a>> {
+    let (_, service, _) = snapshot.service(&dispatch.service)?;
+    let (protocol, number) = (connection.flow.protocol, connection.flow.destination.port());
+    let index = service.ports.iter().position(|port| {
+        let own = match dispatch.frontend_type {
+            FrontendType::NodePort => port.node_port,
+            _ => Some(port.port),
+        };
+        port.protocol == protocol && own == Some(number)
+    })?;
+    Some(Via {
+        service: &dispatch.service,
+        port: &service.ports[index],
+        index,
+    })
+}
+
+fn follow_host_port(
+    cluster: &Cluster,
+    out: &mut Explanation,
+    connection: Connection,
+    pod: SocketAddr,
+) {
+    let node = connection.entry_label();
+    out.hop(format!("  {node} translates it for a pod's host port"));
+    let hop = hop_to(cluster, connection, pod, None, Some(&Dnat::HostPort(pod)));
+    let line = deliver(cluster, out, &hop);
+    out.hop(line);
+}
+
+fn follow_routes(cluster: &Cluster, out: &mut Explanation, connection: Connection) {
+    let hop = hop_to(cluster, connection, connection.flow.destination, None, None);
+    if hop.masqueraded && connection.flow.source == Source::Pod {
+        let node = connection.entry_label();
+        out.hop(format!("  {node} masquerades it: {MASQUERADED}"));
+    }
+    let line = deliver(cluster, out, &hop);
+    out.hop(line);
+}
+
+fn hop_to<'a>(
+    cluster: &Cluster,
+    connection: Connection<'a>,
+    endpoint: SocketAddr,
+    via: Option<Via<'a>>,
+    dnat: Option<&Dnat>,
+) -> Hop<'a> {
+    let mut hop = Hop {
+        connection,
+        endpoint,
+        via,
+        masqueraded: false,
+    };
+    hop.masqueraded = cluster.masquerades(connection.entry, &hop.flow(), dnat);
+    hop
+}
