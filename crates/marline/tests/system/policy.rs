@@ -2,11 +2,12 @@
 
 use std::net::{IpAddr, SocketAddr};
 
+use fastrand::Rng;
 use marline_testbed::cluster::{Cluster, Pod};
 use marline_testbed::objects::{self, POD_PORT, cluster_port, object, service};
 use marline_testbed::process::assert_has;
 use marline_testbed::traffic::{Reply, ask, ask_again, ask_udp, count, serve, udp_socket};
-use marline_testbed::{PUBLIC, World, cni, eventually};
+use marline_testbed::{PUBLIC, Run, World, cni, eventually};
 use rustix::process::Signal;
 use serde_json::{Value, json};
 
@@ -55,33 +56,56 @@ fn selects(selector: &Value, labels: &Value) -> bool {
         && list(&selector["matchExpressions"]).iter().all(holds)
 }
 
-/// Written from the text of networking.k8s.io/v1, and sharing nothing with the product.
-fn permits(
-    policies: &[Value],
-    client: &End,
-    server: &End,
+/// One connection that is tried.
+#[derive(Clone, Copy)]
+struct Probe<'a> {
+    client: &'a End<'a>,
+    server: &'a End<'a>,
+    /// An index into each end's addresses.
     family: usize,
-    protocol: &str,
+    protocol: &'static str,
     port: u16,
-) -> bool {
-    let side = |subject: &End, other: &End, kind: &str, rules: &str, peers: &str| {
-        let (own, theirs) = (&subject.object["metadata"], &other.object["metadata"]);
+}
+
+/// Written from the text of networking.k8s.io/v1, and sharing nothing with the product.
+impl Probe<'_> {
+    fn is_permitted(&self, policies: &[Value]) -> bool {
+        self.side_permits(policies, "Egress") && self.side_permits(policies, "Ingress")
+    }
+
+    fn side_permits(&self, policies: &[Value], policy_type: &str) -> bool {
+        let (subject, other, rules, peers) = match policy_type {
+            "Egress" => (self.client, self.server, "egress", "to"),
+            _ => (self.server, self.client, "ingress", "from"),
+        };
+        let own = &subject.object["metadata"];
         let applies = |policy: &&Value| {
             policy["metadata"]["namespace"] == own["namespace"]
-                && list(&policy["spec"]["policyTypes"]).contains(&kind.into())
+                && list(&policy["spec"]["policyTypes"]).contains(&policy_type.into())
                 && selects(&policy["spec"]["podSelector"], &own["labels"])
         };
-        let within = |range: &Value| {
-            range
-                .as_str()
-                .unwrap()
-                .parse::<ipnet::IpNet>()
-                .unwrap()
-                .contains(&other.pod.addresses[family])
+        let allows = |rule: &Value| {
+            let (peers, ports) = (list(&rule[peers]), list(&rule["ports"]));
+            let is_peer = |peer| self.is_peer(peer, &own["namespace"], other);
+            (peers.is_empty() || peers.iter().any(is_peer))
+                && (ports.is_empty() || ports.iter().any(|port| self.is_port(port)))
         };
-        let is_peer = |peer: &Value| match (&peer["ipBlock"], &peer["namespaceSelector"]) {
+        let applying: Vec<_> = policies.iter().filter(applies).collect();
+        let mut all_rules = applying
+            .iter()
+            .flat_map(|policy| list(&policy["spec"][rules]));
+        applying.is_empty() || all_rules.any(allows)
+    }
+
+    fn is_peer(&self, peer: &Value, policy_namespace: &Value, other: &End) -> bool {
+        let theirs = &other.object["metadata"];
+        let within = |range: &Value| {
+            let range: ipnet::IpNet = range.as_str().unwrap().parse().unwrap();
+            range.contains(&other.pod.addresses[self.family])
+        };
+        match (&peer["ipBlock"], &peer["namespaceSelector"]) {
             (Value::Null, Value::Null) => {
-                theirs["namespace"] == own["namespace"]
+                theirs["namespace"] == *policy_namespace
                     && selects(&peer["podSelector"], &theirs["labels"])
             }
             (Value::Null, namespaces) => {
@@ -90,157 +114,211 @@ fn permits(
                     && selects(&peer["podSelector"], &theirs["labels"])
             }
             (block, _) => within(&block["cidr"]) && !list(&block["except"]).iter().any(within),
+        }
+    }
+
+    fn is_port(&self, entry: &Value) -> bool {
+        let is_named = |own: &Value| {
+            own["name"] == entry["port"]
+                && own["protocol"] == self.protocol
+                && own["containerPort"] == self.port
         };
-        let is_port = |entry: &Value| {
-            entry["protocol"] == protocol
-                && match &entry["port"] {
-                    Value::Null => true,
-                    Value::String(name) => list(&server.object["spec"]["containers"][0]["ports"])
-                        .iter()
-                        .any(|own| {
-                            own["name"] == *name
-                                && own["protocol"] == protocol
-                                && own["containerPort"] == port
-                        }),
-                    first => (first.as_u64()..=entry["endPort"].as_u64().or(first.as_u64()))
-                        .contains(&Some(port.into())),
-                }
+        let own_ports = list(&self.server.object["spec"]["containers"][0]["ports"]);
+        let covers = match &entry["port"] {
+            Value::Null => true,
+            Value::String(_) => own_ports.iter().any(is_named),
+            first => {
+                let first = first.as_u64().unwrap();
+                let last = entry["endPort"].as_u64().unwrap_or(first);
+                (first..=last).contains(&self.port.into())
+            }
         };
-        let allows = |rule: &Value| {
-            (list(&rule[peers]).is_empty() || list(&rule[peers]).iter().any(is_peer))
-                && (list(&rule["ports"]).is_empty() || list(&rule["ports"]).iter().any(is_port))
-        };
-        policies.iter().filter(applies).count() == 0
-            || policies
-                .iter()
-                .filter(applies)
-                .flat_map(|policy| list(&policy["spec"][rules]))
-                .any(allows)
-    };
-    side(client, server, "Egress", "egress", "to")
-        && side(server, client, "Ingress", "ingress", "from")
+        entry["protocol"] == self.protocol && covers
+    }
 }
 
-fn random_policy(random: &mut fastrand::Rng, name: &str, addresses: &[IpAddr]) -> Value {
-    let selector = |random: &mut fastrand::Rng, key: &str| match (
-        random.u8(0..6),
-        random.choice(["x", "y"]),
-    ) {
+impl Probe<'_> {
+    fn target(&self) -> SocketAddr {
+        SocketAddr::new(self.server.pod.addresses[self.family], self.port)
+    }
+
+    #[track_caller]
+    fn assert_kernel_verdict(&self, permitted: bool, seed: u64) {
+        let (client, protocol, target) = (self.client.pod, self.protocol, self.target());
+        let reply = || match protocol {
+            "TCP" => ask(client, target),
+            _ => ask_udp(client, target),
+        };
+        if permitted {
+            marline_testbed::within(5, self.server.pod.name.as_str(), || reply().name());
+        } else {
+            let from = &client.name;
+            assert_eq!(
+                reply(),
+                Reply::Silence,
+                "seed {seed}: {from} to {protocol} {target}"
+            );
+        }
+    }
+
+    #[track_caller]
+    fn assert_explained_verdict(&self, cluster: &Cluster, node: usize, permitted: bool, seed: u64) {
+        let client = &self.client.object["metadata"];
+        let [namespace, name] = ["namespace", "name"].map(|key| client[key].as_str().unwrap());
+        let (protocol, target) = (self.protocol, self.target());
+        let line =
+            format!("marline explain '{target}/{protocol}' --from pod/{namespace}/{name} -o json");
+        let explanation = cluster.on(node, &line).finished().json();
+        let is_denial = |finding: &Value| {
+            finding["code"] == "denied-by-policy" && finding["severity"] == "error"
+        };
+        let denied = list(&explanation["findings"]).iter().any(is_denial);
+        assert_eq!(
+            !denied, permitted,
+            "seed {seed}, on node {node}: {line}: {explanation:#}"
+        );
+    }
+}
+
+fn random_selector(random: &mut Rng, key: &str) -> Value {
+    match (random.u8(0..6), random.choice(["x", "y"])) {
         (0 | 1, _) => json!({}),
         (2 | 3, value) => json!({"matchLabels": {key: value}}),
         (4, value) => {
-            json!({
-                "matchExpressions": [{
-                    "key": key,
-                    "operator": random.choice(["In", "NotIn"]),
-                    "values": [value],
-                }],
-            })
+            let operator = random.choice(["In", "NotIn"]);
+            json!({"matchExpressions": [{"key": key, "operator": operator, "values": [value]}]})
         }
         _ => {
-            json!({
-                "matchExpressions": [{
-                    "key": key,
-                    "operator": random.choice(["Exists", "DoesNotExist"]),
-                }],
-            })
+            let operator = random.choice(["Exists", "DoesNotExist"]);
+            json!({"matchExpressions": [{"key": key, "operator": operator}]})
         }
-    };
-    let peer = |random: &mut fastrand::Rng| match (
-        random.u8(0..5),
-        ipnet::IpNet::from(*random.choice(addresses).unwrap()),
-    ) {
-        (0, _) => json!({"podSelector": selector(random, "app")}),
-        (1, _) => json!({"namespaceSelector": selector(random, "team")}),
-        (2, _) => {
-            json!({
-                "podSelector": selector(random, "app"),
-                "namespaceSelector": selector(random, "team"),
-            })
+    }
+}
+
+fn random_peer(random: &mut Rng, addresses: &[IpAddr]) -> Value {
+    let form = random.u8(0..5);
+    let one = ipnet::IpNet::from(*random.choice(addresses).unwrap());
+    match form {
+        0 => json!({"podSelector": random_selector(random, "app")}),
+        1 => json!({"namespaceSelector": random_selector(random, "team")}),
+        2 => json!({
+            "podSelector": random_selector(random, "app"),
+            "namespaceSelector": random_selector(random, "team"),
+        }),
+        3 => json!({"ipBlock": {"cidr": one}}),
+        _ => {
+            let all = if one.addr().is_ipv4() {
+                "0.0.0.0/0"
+            } else {
+                "::/0"
+            };
+            json!({"ipBlock": {"cidr": all, "except": [one]}})
         }
-        (3, one) => json!({"ipBlock": {"cidr": one}}),
-        (_, one) => {
-            json!({
-                "ipBlock": {
-                    "cidr": if one.addr().is_ipv4() {"0.0.0.0/0"} else {"::/0"},
-                    "except": [one],
-                },
-            })
-        }
-    };
-    let port = |random: &mut fastrand::Rng| {
-        let mut port = random
-            .choice([
-                json!({}),
-                json!({"port": 8080}),
-                json!({"port": "web"}),
-                json!({"port": 8081, "endPort": 8090}),
-                json!({"port": 80, "endPort": 8080}),
-            ])
-            .unwrap();
-        port["protocol"] = json!(random.choice(["TCP", "TCP", "UDP", "UDP", "SCTP"]));
-        port
-    };
+    }
+}
+
+fn random_port(random: &mut Rng) -> Value {
+    let forms = [
+        json!({}),
+        json!({"port": 8080}),
+        json!({"port": "web"}),
+        json!({"port": 8081, "endPort": 8090}),
+        json!({"port": 80, "endPort": 8080}),
+    ];
+    let mut port = random.choice(forms).unwrap();
+    port["protocol"] = json!(random.choice(["TCP", "TCP", "UDP", "UDP", "SCTP"]));
+    port
+}
+
+fn random_policy(random: &mut Rng, name: &str, addresses: &[IpAddr]) -> Value {
     let mut spec = json!({
-        "podSelector": selector(random, "app"),
+        "podSelector": random_selector(random, "app"),
         "policyTypes": random.choice([&["Ingress"][..], &["Egress"], &["Ingress", "Egress"]]),
     });
-    for (rules, peers) in [("ingress", "from"), ("egress", "to")] {
-        spec[rules] = (0..random.u8(0..4))
-            .map(|_| {
-                json!({
-                    peers: (0..random.u8(0..3)).map(|_| peer(random)).collect::<Value>(),
-                    "ports": (0..random.u8(0..3)).map(|_| port(random)).collect::<Value>(),
-                })
-            })
-            .collect();
+    for (rules, side) in [("ingress", "from"), ("egress", "to")] {
+        let rules_drawn = (0..random.u8(0..4)).map(|_| {
+            let peers: Value = (0..random.u8(0..3))
+                .map(|_| random_peer(random, addresses))
+                .collect();
+            let ports: Value = (0..random.u8(0..3)).map(|_| random_port(random)).collect();
+            json!({side: peers, "ports": ports})
+        });
+        spec[rules] = rules_drawn.collect();
     }
     object("NetworkPolicy", name, spec)
 }
 
-fn random_policies_agree_with_a_naive_reading(world: &World) {
-    let cluster = Cluster::start(world, 2, DUAL_STACK);
-    ["a", "b"]
-        .iter()
-        .for_each(|name| drop(cluster.api.create(&object("Namespace", name, json!({})))));
-    let names = ["a/p0", "a/p1", "a/p2", "b/p3", "b/p4"];
-    let start = |(index, name): (usize, &&str)| {
+const RANDOM_PODS: [&str; 5] = ["a/p0", "a/p1", "a/p2", "b/p3", "b/p4"];
+/// How many of each seed's probes `marline explain` is asked about. Each starts a process.
+const EXPLAINED_PROBES: usize = 24;
+
+/// The pods of `RANDOM_PODS`, and last a host outside the cluster.
+fn start_servers(world: &World, cluster: &Cluster) -> Vec<Pod> {
+    for name in ["a", "b"] {
+        cluster.api.create(&object("Namespace", name, json!({})));
+    }
+    let mut pods = Vec::new();
+    for (index, name) in RANDOM_PODS.iter().enumerate() {
         let mut pod = objects::pod(name, &cluster.nodes[index % 2].name, "");
         pod["spec"]["containers"][0]["ports"] = json!([{
             "name": "web",
             "containerPort": 8080 + index % 2,
             "protocol": if index % 3 == 0 {"UDP"} else {"TCP"},
         }]);
-        cluster.pod_from(index % 2, &pod, Value::Null)
-    };
-    let mut pods: Vec<_> = names.iter().enumerate().map(start).collect();
+        pods.push(cluster.pod_from(index % 2, &pod, Value::Null));
+    }
     pods.push(Pod {
         host: world.outside(),
         addresses: vec![PUBLIC.v4(250), PUBLIC.v6(250)],
         server: Some(serve(&world.outside(), POD_PORT)),
     });
-    let (_second, addresses): (Vec<_>, Vec<_>) = (
-        pods.iter().map(|pod| serve(pod, 8081)).collect(),
-        pods.iter().flat_map(|pod| pod.addresses.clone()).collect(),
-    );
-    let mut verdicts = [0; 2];
+    pods
+}
+
+fn relabel_at_random<'a>(cluster: &Cluster, random: &mut Rng, pods: &'a [Pod]) -> Vec<End<'a>> {
+    let mut relabel = |kind: &str, name: &str, key: &str| {
+        let value = random.choice([Some("x"), Some("y"), None]).unwrap();
+        let patch = json!({"metadata": {"labels": {key: value}}});
+        cluster.api.patch(kind, name, patch)
+    };
+    let namespaces =
+        ["a", "b"].map(|name| relabel("Namespace", name, "team")["metadata"]["labels"].take());
+    let end = |(index, pod): (usize, _)| End {
+        pod,
+        object: (RANDOM_PODS.get(index)).map_or(Value::Null, |name| relabel("Pod", name, "app")),
+        namespace_labels: namespaces[usize::from(index > 2)].clone(),
+    };
+    pods.iter().enumerate().map(end).collect()
+}
+
+/// From each pod to each other end, in both families, by both protocols and to both ports.
+fn all_probes<'a>(ends: &'a [End<'a>]) -> Vec<Probe<'a>> {
+    let mut probes = Vec::new();
+    for client in &ends[..RANDOM_PODS.len()] {
+        for server in ends.iter().filter(|end| end.pod.name != client.pod.name) {
+            for (protocol, port) in [("TCP", 8080), ("UDP", 8080), ("TCP", 8081), ("UDP", 8081)] {
+                probes.extend([0, 1].map(|family| Probe {
+                    client,
+                    server,
+                    family,
+                    protocol,
+                    port,
+                }));
+            }
+        }
+    }
+    probes
+}
+
+fn random_policies_agree_with_a_naive_reading(world: &World) {
+    let cluster = Cluster::start(world, 2, DUAL_STACK);
+    let pods = start_servers(world, &cluster);
+    let _second_servers: Vec<_> = pods.iter().map(|pod| serve(pod, 8081)).collect();
+    let addresses: Vec<_> = pods.iter().flat_map(|pod| pod.addresses.clone()).collect();
+    let (mut verdicts, mut explained) = ([0; 2], [0; 2]);
     for seed in 0..12 {
-        let mut random = fastrand::Rng::with_seed(seed);
-        let mut relabel = |kind: &str, name: &str, key: &str| {
-            cluster.api.patch(kind, name, json!({
-                "metadata": {"labels": {key: random.choice([Some("x"), Some("y"), None]).unwrap()}},
-            }))
-        };
-        let namespaces =
-            ["a", "b"].map(|name| relabel("Namespace", name, "team")["metadata"]["labels"].take());
-        let end = |(index, pod): (usize, _)| End {
-            pod,
-            object: names
-                .get(index)
-                .map_or(Value::Null, |name| relabel("Pod", name, "app")),
-            namespace_labels: namespaces[usize::from(index > 2)].clone(),
-        };
-        let ends: Vec<_> = pods.iter().enumerate().map(end).collect();
+        let mut random = Rng::with_seed(seed);
+        let ends = relabel_at_random(&cluster, &mut random, &pods);
         let policies = ["a/one", "a/two", "b/one", "b/two"].map(|name| {
             cluster
                 .api
@@ -251,49 +329,24 @@ fn random_policies_agree_with_a_naive_reading(world: &World) {
             // A probe that drew the port of one that the last policies allowed would pass as that.
             cluster.sh(node, "conntrack -F");
         }
-        let pairs = ends[..5]
-            .iter()
-            .flat_map(|client| ends.iter().map(move |server| (client, server)))
-            .filter(|(client, server)| client.pod.name != server.pod.name);
-        let flows: Vec<_> = pairs
-            .flat_map(|pair| {
-                (0..8).map(move |bits| {
-                    (
-                        pair,
-                        bits & 1,
-                        ["TCP", "UDP"][bits >> 1 & 1],
-                        8080 + (bits >> 2) as u16,
-                    )
-                })
-            })
-            .collect();
+        let probes = all_probes(&ends);
         std::thread::scope(|scope| {
-            for ((client, server), family, protocol, port) in flows {
-                let (expected, target) = (
-                    permits(&policies, client, server, family, protocol, port),
-                    SocketAddr::new(server.pod.addresses[family], port),
-                );
-                verdicts[usize::from(expected)] += 1;
-                let reply = move || {
-                    if protocol == "TCP" {
-                        ask(client.pod, target)
-                    } else {
-                        ask_udp(client.pod, target)
-                    }
-                };
-                scope.spawn(move || match expected {
-                    true => marline_testbed::within(5, server.pod.name.as_str(), || reply().name()),
-                    false => assert_eq!(
-                        reply(),
-                        Reply::Silence,
-                        "seed {seed}: {} to {protocol} {target}",
-                        client.pod.name
-                    ),
-                });
+            for probe in &probes {
+                let permitted = probe.is_permitted(&policies);
+                verdicts[usize::from(permitted)] += 1;
+                scope.spawn(move || probe.assert_kernel_verdict(permitted, seed));
             }
         });
+        // The kernel has now been seen to do what `is_permitted` says. `explain` reads the leases
+        // of the node that it runs on, and knows the other node only from the API.
+        for probe in random.choose_multiple(probes.iter(), EXPLAINED_PROBES) {
+            let permitted = probe.is_permitted(&policies);
+            explained[usize::from(permitted)] += 1;
+            probe.assert_explained_verdict(&cluster, random.usize(0..2), permitted, seed);
+        }
     }
     assert!(verdicts.iter().all(|count| *count > 400), "{verdicts:?}");
+    assert!(explained.iter().all(|count| *count > 40), "{explained:?}");
 }
 
 fn only_friends(name: &str, subject: &str) -> Value {
@@ -318,9 +371,11 @@ fn a_new_pod_is_guarded_from_its_first_packet(world: &World) {
     ]
     .map(|(node, name, labels)| cluster.pod(node, name, labels));
     cluster.api.create(&only_friends("friends", "guarded"));
-    (0..2).for_each(|node| await_sync(&cluster, node));
-    // With no node in its spec, the agent's watch never brings this Pod: the longest delay there
-    // is.
+    for node in 0..2 {
+        await_sync(&cluster, node);
+    }
+    // The Pod has no node in its spec, so the agent's watch never brings it. That stands for the
+    // longest possible delay.
     let arrived = count(world, &stranger, "input", "meta l4proto { tcp, udp }");
     let (new, added) = cluster.add(
         1,
@@ -363,6 +418,12 @@ fn an_old_pod_object_lends_its_address_no_rights(world: &World) {
     await_sync(&cluster, 0);
     assert_eq!(reaches(&heir), [false; 2]);
     eventually(Reply::Silence, || ask_again(&flow));
+    cluster
+        .on(0, "marline explain pod/server0:8080 --from pod/heir")
+        .fails_with(&[
+            "denied-by-policy",
+            "default/heir and default/job show the same address",
+        ]);
     cluster
         .api
         .patch("Pod", "job", json!({"status": {"phase": "Succeeded"}}));
