@@ -1,7 +1,7 @@
 //! Matches and verdicts that several features use.
 
 use marline_model::net::{POD_LINK_PREFIX, Protocol};
-use marline_model::node::Hidden;
+use marline_model::node::DnatExemption;
 use marline_netlink::nftables::{Field, Rule, Verdict};
 
 use super::table::Table;
@@ -51,9 +51,9 @@ pub fn accept_established(table: &Table) -> Rule {
 
 /// Rules for the start of a DNAT chain. They end it for packets that arrive on a link where their
 /// destination's node ports and host ports are not to answer.
-pub fn skip_dnat(table: &Table, hidden: &[Hidden]) -> Vec<Rule> {
+pub fn skip_dnat(table: &Table, dnat_exemptions: &[DnatExemption]) -> Vec<Rule> {
     let mut rules = Vec::new();
-    for Hidden { link, address } in hidden {
+    for DnatExemption { link, address } in dnat_exemptions {
         if table.family.holds(*address) {
             let arriving = table.rule().link_is(Field::InputLink, link);
             rules.push(

@@ -1,6 +1,6 @@
 //! `hostPort`: DNAT from a port of the node to a pod.
 
-use marline_model::node::Hidden;
+use marline_model::node::DnatExemption;
 use marline_model::pods::HostPortChange;
 use marline_netlink::nftables::{Datum, HookPoint, Rule, Set, SetKind, Value};
 
@@ -20,9 +20,9 @@ pub fn add_sets(table: &mut Table) {
     table.add_set(&HAIRPIN);
 }
 
-pub fn set_chains(table: &mut Table, hidden: &[Hidden]) {
+pub fn set_chains(table: &mut Table, dnat_exemptions: &[DnatExemption]) {
     let dnat = table.rule().dnat_from(FRONTEND, &HOST_PORTS);
-    let mut prerouting = skip_dnat(table, hidden);
+    let mut prerouting = skip_dnat(table, dnat_exemptions);
     prerouting.push(dnat.clone());
     table.set_chain(
         "prerouting",

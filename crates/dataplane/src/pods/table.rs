@@ -56,7 +56,7 @@ impl PodTable {
             .collect();
 
         dns_steering::set_chains(table, dns);
-        host_ports::set_chains(table, &network.hidden);
+        host_ports::set_chains(table, &network.dnat_exemptions);
         masquerade::set_chain(table, &pools);
         vxlan::filter::set_chain(table, tunnel_end.and_then(|end| network.address_like(end)));
 

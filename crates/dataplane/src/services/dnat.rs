@@ -36,7 +36,7 @@ pub fn set_chains(
 }
 
 fn set_base_chains(table: &mut Table, settings: &Settings, features: Features) {
-    let mut prerouting = skip_dnat(table, &settings.hidden);
+    let mut prerouting = skip_dnat(table, &settings.dnat_exemptions);
     let mut output = Vec::new();
     if features.source_ranges {
         let restricted = table.rule().in_set(FRONTEND, &RESTRICTED);

@@ -9,7 +9,7 @@ mod publication;
 pub mod ranges;
 mod selection;
 
-pub use network::{Hidden, Network};
+pub use network::{DnatExemption, Network};
 pub use planner::{NodePlan, Planner, Update};
 pub use port_addresses::PortAddresses;
 pub use publication::{NodeAnnotations, NodeStatusAddresses, NodeWrite};

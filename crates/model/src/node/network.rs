@@ -7,7 +7,7 @@ use ipnet::IpNet;
 
 /// An address whose node ports and host ports do not answer on a link.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Hidden {
+pub struct DnatExemption {
     pub link: String,
     pub address: IpAddr,
 }
@@ -24,7 +24,7 @@ pub struct Network {
     pub pools: Vec<(IpNet, bool)>,
     pub own_blocks: Vec<IpNet>,
     pub service_ranges: Vec<IpNet>,
-    pub hidden: Vec<Hidden>,
+    pub dnat_exemptions: Vec<DnatExemption>,
     pub dns: Option<IpAddr>,
 }
 

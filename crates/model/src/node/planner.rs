@@ -217,7 +217,7 @@ impl Planner {
             pools: pools.map(|pool| (pool.cidr, pool.nat_outgoing)).collect(),
             own_blocks: own_blocks.map(|block| block.cidr).collect(),
             service_ranges: plan.service_ranges.clone(),
-            hidden: plan.ports.hidden.clone(),
+            dnat_exemptions: plan.ports.dnat_exemptions.clone(),
             dns: plan.dns_address,
         }
     }

@@ -7,7 +7,7 @@ use ipnet::IpNet;
 
 use super::address::{Choice, Selector, reachable_addresses};
 use super::host::{HostAddress, HostNetwork};
-use super::network::Hidden;
+use super::network::DnatExemption;
 use super::selection::NodeAddresses;
 use crate::config::{Config, NodePortAddresses};
 use crate::objects::Node;
@@ -19,7 +19,7 @@ const IPVS_LINK: &str = "kube-ipvs0";
 pub struct PortAddresses {
     /// In order.
     pub addresses: Vec<IpAddr>,
-    pub hidden: Vec<Hidden>,
+    pub dnat_exemptions: Vec<DnatExemption>,
 }
 
 impl PortAddresses {
@@ -41,7 +41,7 @@ impl PortAddresses {
         addresses.dedup();
         PortAddresses {
             addresses,
-            hidden: hidden(chosen),
+            dnat_exemptions: dnat_exemptions(chosen),
         }
     }
 }
@@ -77,19 +77,19 @@ fn exposed(config: &Config, host: &HostNetwork, chosen: &NodeAddresses) -> Vec<I
 
 /// Linux answers for any of its addresses on any link, so a neighbour on the public link could
 /// otherwise dial the ports at the private address.
-fn hidden(chosen: &NodeAddresses) -> Vec<Hidden> {
-    let mut hidden = Vec::new();
+fn dnat_exemptions(chosen: &NodeAddresses) -> Vec<DnatExemption> {
+    let mut dnat_exemptions = Vec::new();
     let Some(public) = chosen.public() else {
-        return hidden;
+        return dnat_exemptions;
     };
     for own in chosen.on_cluster_network() {
         let links = BTreeSet::from([&public.primary.link, &public.carrier(own.family()).link]);
         for link in links.into_iter().filter(|link| **link != own.link) {
-            hidden.push(Hidden {
+            dnat_exemptions.push(DnatExemption {
                 link: link.clone(),
                 address: own.address(),
             });
         }
     }
-    hidden
+    dnat_exemptions
 }

@@ -71,8 +71,8 @@ impl NodeFlow {
 impl NodePlanner {
     /// Whether what arrives on `link` for `address` skips DNAT.
     pub fn is_hidden(&self, link: &str, address: IpAddr) -> bool {
-        let mut hidden = self.node().ports.hidden.iter();
-        hidden.any(|it| it.link == link && it.address == address)
+        let mut dnat_exemptions = self.node().ports.dnat_exemptions.iter();
+        dnat_exemptions.any(|it| it.link == link && it.address == address)
     }
 
     /// A Service comes before a host port. `input_link` is `None` if it is not known.

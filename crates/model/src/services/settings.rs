@@ -5,7 +5,7 @@ use ipnet::IpNet;
 use super::dispatch::{Dispatch, FrontendType, Source};
 use crate::config::{PodDetection, ServicesConfig};
 use crate::net::{IpFamily, PodSources};
-use crate::node::{Hidden, NodePlan};
+use crate::node::{DnatExemption, NodePlan};
 use crate::objects::Node;
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -14,7 +14,7 @@ pub struct Settings {
     pub masquerade_all: bool,
     /// The Service ranges, in which an address that no Service has is dropped.
     pub ranges: Vec<IpNet>,
-    pub hidden: Vec<Hidden>,
+    pub dnat_exemptions: Vec<DnatExemption>,
 }
 
 impl Settings {
@@ -35,7 +35,7 @@ impl Settings {
             pod_sources,
             masquerade_all: config.masquerade_all,
             ranges: plan.service_ranges.clone(),
-            hidden: plan.ports.hidden.clone(),
+            dnat_exemptions: plan.ports.dnat_exemptions.clone(),
         }
     }
 
