@@ -67,3 +67,31 @@ impl Inspection {
             .max_by_key(|route| route.destination.prefix_len())
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn what_the_first_release_prints_is_understood() {
+        let printed = r#"{
+            "report": {
+                "node": "n1", "nodePortAddresses": ["10.0.0.1"], "masqueradesAll": true,
+                "enforcesPolicy": true, "dns": ["10.96.0.10", "cluster.local"],
+                "leases": [{"addresses": ["192.168.1.5"], "pod": "default/web"}]
+            },
+            "firewalls": [{
+                "table": "ip filter", "family": "IPv4", "chains": {},
+                "gates": [{"chain": "FORWARD", "forwards": true, "dropsByDefault": true}]
+            }],
+            "heardPeers": ["n2"]
+        }"#;
+        let inspection: Inspection = serde_json::from_str(printed).unwrap();
+        assert_eq!(inspection.reachable_peers, ["n2"]);
+        assert!(inspection.firewalls[0].base_chains[0].drops_by_default);
+        let report = inspection.report.unwrap();
+        assert!(report.masquerades_all && report.enforces_policy && report.dns.is_some());
+        assert_eq!(report.node_port_addresses.len(), 1);
+        assert_eq!(report.leases[0].pod.as_ref().unwrap().name(), "web");
+    }
+}

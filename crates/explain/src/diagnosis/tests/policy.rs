@@ -6,6 +6,7 @@ use marline_model::policy::{Peer, PodSet, Policy, Ports, Rule, Scope};
 
 use super::row::{Row, check};
 use super::setup::{Setup, app, ip, net};
+use crate::evidence::IpamProvider;
 
 fn pods(name: &str) -> Peer {
     Peer::Pods(PodSet {
@@ -44,6 +45,15 @@ fn let_out(setup: &mut Setup, peer: Peer, ports: Option<Vec<Ports>>) {
 fn client_has_a_double(setup: &mut Setup) {
     admit(setup, pods("client"));
     setup.add_pod("double", "n1", "192.168.1.5");
+}
+
+fn on_calico(setup: &mut Setup, admitted: &str) {
+    admit(setup, pods(admitted));
+    setup.snapshot.ipam_provider = IpamProvider::Calico;
+    setup.inspections.clear();
+    for node in setup.nodes.values_mut() {
+        node.published.clear();
+    }
 }
 
 fn udp_dns_only(setup: &mut Setup) {
@@ -275,6 +285,24 @@ fn dns_queries_are_judged_as_they_are_sent() {
             ask: "web --from pod/client",
             findings: "error denied-by-policy",
             says: "UDP 192.168.2.5:8080",
+        },
+    ]);
+}
+
+#[test]
+fn another_plugins_cluster_is_judged_from_the_api() {
+    check(&[
+        Row {
+            change: |setup| on_calico(setup, "client"),
+            ask: "svc/web --from pod/client",
+            findings: "info not-inspected, info not-inspected, info not-inspected",
+            says: "the source is kept",
+        },
+        Row {
+            change: |setup| on_calico(setup, "other"),
+            ask: "pod/web:8080 --from pod/client",
+            findings: "error denied-by-policy, info not-inspected, info not-inspected",
+            says: "pod web on n2 is isolated for ingress",
         },
     ]);
 }
