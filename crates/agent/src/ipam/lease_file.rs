@@ -15,12 +15,20 @@ const FORMAT: u64 = 1;
 
 #[derive(Debug, thiserror::Error)]
 pub enum LeaseFileError {
-    #[error("the lease file {} is damaged ({cause}); restore it, or stop this node's pods and delete it", path.display())]
+    #[error(
+        "the lease file {} is damaged ({cause}); restore it, or stop this node's pods and \
+         delete it",
+        path.display()
+    )]
     Damaged {
         path: PathBuf,
         cause: serde_json::Error,
     },
-    #[error("the lease file {} has format {found}, and this marline reads format {FORMAT}; run the newer marline that wrote it", path.display())]
+    #[error(
+        "the lease file {} has format {found}, and this marline reads format {FORMAT}; run the \
+         newer marline that wrote it",
+        path.display()
+    )]
     Newer { path: PathBuf, found: u64 },
     #[error("cannot use the lease file {}: {cause}", path.display())]
     Unusable { path: PathBuf, cause: io::Error },

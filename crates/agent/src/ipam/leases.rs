@@ -74,7 +74,8 @@ impl Ipam {
         self.agent.planner().pods().leases().get(link).is_some()
     }
 
-    /// A lease lives exactly as long as its link. Nothing else, a Pod's status least of all, ends it.
+    /// A lease lives exactly as long as its link. Nothing else, a Pod's status least of all, ends
+    /// it.
     pub fn release_if_gone(&self, link: &str) {
         if self.is_leased(link) && Veth::exists(link).is_ok_and(|exists| !exists) {
             self.agent.record(Input::LeaseEnded(link.to_owned()));

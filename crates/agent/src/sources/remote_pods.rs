@@ -14,7 +14,8 @@ use super::api::watch;
 use crate::agent::Agent;
 
 const LABEL: &str = "remote pods";
-/// Listing a large cluster's pods is expensive, so the watch outlasts short gaps in the need for it.
+/// Listing a large cluster's pods is expensive, so the watch outlasts short gaps in the need for
+/// it.
 const LINGER: Duration = Duration::from_secs(300);
 
 #[derive(Default)]

@@ -51,7 +51,8 @@ impl Ipam {
         &self.releasing
     }
 
-    /// The nodes that have blocks and no Node object. One that is merely not ready is not among them.
+    /// The nodes that have blocks and no Node object. One that is merely not ready is not among
+    /// them.
     pub fn departed_nodes(&self) -> &BTreeSet<String> {
         &self.departed_nodes
     }

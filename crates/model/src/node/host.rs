@@ -92,11 +92,12 @@ impl HostAddress {
     }
 
     /// Its link carries nothing, so its packets come and go by other links.
-    pub fn is_on_no_wire(&self) -> bool {
+    pub fn is_on_loopback_or_dummy(&self) -> bool {
         self.on_loopback || self.on_dummy
     }
 
-    pub fn is_lone(&self) -> bool {
+    /// A /32 or a /128.
+    pub fn is_host_prefix(&self) -> bool {
         self.net.prefix_len() == self.net.max_prefix_len()
     }
 }

@@ -32,7 +32,7 @@ impl Network {
     /// Whether the tunnel's address is on a link that carries nothing, such as `lo`.
     pub fn cannot_tunnel(&self) -> bool {
         let end = self.tunnel_end.and_then(|end| self.address_like(end));
-        end.is_some_and(HostAddress::is_on_no_wire)
+        end.is_some_and(HostAddress::is_on_loopback_or_dummy)
     }
 
     pub fn address_like(&self, other: IpAddr) -> Option<&HostAddress> {

@@ -56,7 +56,8 @@ pub(super) struct IpSets {
     sets: HashMap<Arc<IpSet>, Contents>,
     /// The sets that came into use since the last `fill_new`.
     new: BTreeSet<Arc<IpSet>>,
-    /// For each address of another node's that is in a set, a hash that tells its pod from the next.
+    /// For each address of another node's that is in a set, a hash that tells its pod from the
+    /// next.
     admitted: HashMap<IpAddr, u64>,
     pub changes: Vec<MemberChange>,
     /// The addresses in `admitted` that have lost their pods.

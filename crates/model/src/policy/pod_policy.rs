@@ -90,7 +90,8 @@ impl PodPolicy {
     }
 }
 
-/// The intervals of an ipBlock's `range` between its exceptions, each as its first and last address.
+/// The intervals of an ipBlock's `range` between its exceptions, each as its first and last
+/// address.
 fn intervals(range: IpNet, holes: &[IpNet]) -> Vec<(IpAddr, IpAddr)> {
     let number = |address| match address {
         IpAddr::V4(address) => u128::from(address.to_bits()),

@@ -18,7 +18,7 @@ pub struct OffLinkRange {
 pub(super) fn off_link_range(node: &NodePlan, pool: &Pool) -> Option<OffLinkRange> {
     let cluster = node.addresses.cluster()?.carrier(pool.family());
     let public = node.addresses.public()?.carrier(pool.family());
-    let is_separate = cluster.link != public.link && !cluster.is_on_no_wire();
+    let is_separate = cluster.link != public.link && !cluster.is_on_loopback_or_dummy();
     let holds_node = node.ports.addresses.iter().any(|it| pool.cidr.contains(it));
     // A disabled pool may stand for another network, to which nothing is to be masqueraded.
     (is_separate && !holds_node && !pool.disabled).then(|| OffLinkRange {

@@ -192,7 +192,8 @@ fn frontends(
     all
 }
 
-/// A node that holds the balancer's address sends from that address, so it counts as the node's.
+/// A node that has the load balancer's address on a link uses it as the source of its own
+/// connections to it. So where the ranges admit the node, that address is admitted too.
 fn allowed_sources(ranges: &[IpNet], balancer: IpAddr, node: &NodeView) -> Box<[IpNet]> {
     let family = IpFamily::of(balancer);
     let mut ranges: Vec<_> = ranges

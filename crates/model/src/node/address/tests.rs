@@ -1,4 +1,8 @@
+use std::net::IpAddr;
+
 use super::*;
+use crate::node::host::{HostAddress, HostNetwork};
+use crate::text::join;
 
 const DUAL_NIC: &[&str] = &[
     "lo 127.0.0.1/8 scoped",
@@ -178,14 +182,9 @@ fn only_an_address_on_no_wire_takes_the_mtu_of_other_links() {
 fn a_node_is_not_moved_by_what_leaves_its_address_as_good_as_it_was() {
     let (public, private) = ("eth0 203.0.113.12/24", "eth1 10.68.48.12/22");
     let (old, default) = ("eth0 fd00::12/64", "eth0 0.0.0.0/0 via 203.0.113.1");
+    let (new, via) = ("eth0 fd00::100/64", "eth0 ::/0 via fd00::1");
     let cases: [(&[_], &[_], _, _, _); 8] = [
-        (
-            &[old, "eth0 ::/0 via fd00::1"],
-            &["eth0 fd00::100/64", old, "eth0 ::/0 via fd00::1"],
-            "",
-            "fd00::100",
-            "fd00::12",
-        ),
+        (&[old, via], &[new, old, via], "", "fd00::100", "fd00::12"),
         (
             &[public, private, default],
             &[public, private],
@@ -200,13 +199,7 @@ fn a_node_is_not_moved_by_what_leaves_its_address_as_good_as_it_was() {
             "203.0.113.12",
             "203.0.113.12",
         ),
-        (
-            &[old],
-            &["eth0 fd00::100/64", old],
-            "fd00::/64",
-            "",
-            "fd00::12",
-        ),
+        (&[old], &[new, old], "fd00::/64", "", "fd00::12"),
         (
             &["eth0 fd00::12/128"],
             &["eth0 fd00::100/128", "eth0 fd00::12/128"],
@@ -216,39 +209,39 @@ fn a_node_is_not_moved_by_what_leaves_its_address_as_good_as_it_was() {
         ),
         (
             &[old],
-            &["eth0 fd00::100/64", "eth0 fd00::12/64 deprecated"],
+            &[new, "eth0 fd00::12/64 deprecated"],
             "eth0",
             "",
             "fd00::100",
         ),
-        (
-            &[old],
-            &["eth0 fd00::100/64", old],
-            "",
-            "fd00::100",
-            "fd00::100",
-        ),
+        (&[old], &[new, old], "", "fd00::100", "fd00::100"),
         (
             &[public, old],
-            &[public, "eth0 fd00::100/64", old],
+            &[public, new, old],
             "eth0",
             "",
             "203.0.113.12,fd00::12",
         ),
     ];
     for (before, after, selector, internal, expected) in cases {
-        let selector = (!selector.is_empty()).then(|| selector.parse().unwrap());
-        let evidence = Evidence {
-            internal_ips: internal.parse().into_iter().collect(),
-            api_server: vec!["10.68.48.10".parse().unwrap()],
-            reach: Vec::new(),
-        };
-        let (mut history, mut in_use) = (History::default(), Vec::new());
-        for host in [before, after, after].map(HostNetwork::sketch) {
-            history.note(&host, in_use, internal.parse().ok());
-            let choice = choose_after(&history, &host, selector.as_ref(), &evidence).unwrap();
-            in_use = choice.addresses().map(HostAddress::address).collect();
-        }
-        assert_eq!(join(in_use, ","), expected, "{after:?}");
+        let found = chosen_in_turn(&[before, after, after], selector, internal);
+        assert_eq!(found, expected, "{after:?}");
     }
+}
+
+/// The last choice of an agent that sees these layouts one after the other.
+fn chosen_in_turn(layouts: &[&[&str]], selector: &str, internal: &str) -> String {
+    let selector = (!selector.is_empty()).then(|| selector.parse().unwrap());
+    let evidence = Evidence {
+        internal_ips: internal.parse().into_iter().collect(),
+        api_server: vec!["10.68.48.10".parse().unwrap()],
+        reach: Vec::new(),
+    };
+    let (mut history, mut in_use) = (History::default(), Vec::new());
+    for host in layouts.iter().copied().map(HostNetwork::sketch) {
+        history.note(&host, in_use, internal.parse().ok());
+        let choice = choose_after(&history, &host, selector.as_ref(), &evidence).unwrap();
+        in_use = choice.addresses().map(HostAddress::address).collect();
+    }
+    join(in_use, ",")
 }

@@ -1,4 +1,5 @@
-//! What consumers hold after a series of deltas. It panics on a delta that no consumer could follow.
+//! What consumers hold after a series of deltas. It panics on a delta that no consumer could
+//! follow.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::{IpAddr, SocketAddr};
