@@ -30,8 +30,7 @@ fn every_code_has_an_entry_in_the_manual(world: &World) {
         .shell(
             &world.switch,
             &format!(
-                "cat $(find {}/../*/src -name '*.rs') | tr -d ' \\n' | grep -oE \
-                 'Finding::(error|warning|info)\\(\"[a-z-]+' | cut -d'\"' -f2 | sort -u",
+                "grep -oE '= \"[a-z-]+\",$' {}/../model/src/finding/code.rs | cut -d'\"' -f2",
                 env!("CARGO_MANIFEST_DIR")
             ),
         )
