@@ -17,11 +17,15 @@ use crate::status::Status;
 pub enum DataplaneRequest {
     /// Answered once all that was recorded is in the kernel, and stale connections are removed.
     Settle(oneshot::Sender<()>),
+    ResyncRoutes,
+    Ask(Question),
+}
+
+pub enum Question {
     /// Whether the kernel has the routes to that pod link.
     IsRouted(String, oneshot::Sender<bool>),
     /// Answered once no Service sends new connections to any of these local addresses.
     AwaitWithdrawal(Vec<IpAddr>, oneshot::Sender<()>),
-    ResyncRoutes,
 }
 
 pub struct Agent {
@@ -73,6 +77,10 @@ impl Agent {
     pub fn request(&self, request: DataplaneRequest) {
         self.requests.borrow_mut().push(request);
         self.recorded.notify_one();
+    }
+
+    pub fn ask(&self, question: Question) {
+        self.request(DataplaneRequest::Ask(question));
     }
 
     pub fn choose_addresses(&self) -> Result<(), String> {

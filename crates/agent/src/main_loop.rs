@@ -12,7 +12,7 @@ use marline_model::{dns, node};
 use tokio::io::unix::AsyncFd;
 use tokio::task::spawn_local;
 
-use crate::agent::{Agent, DataplaneRequest};
+use crate::agent::{Agent, DataplaneRequest, Question};
 use crate::api_writes::events::{self, Subject};
 use crate::error::Error;
 use crate::ipam::Ipam;
@@ -39,8 +39,8 @@ pub struct MainLoop {
     host: HostSource,
     firewalls: FirewallSource,
     remote_pods: RemotePods,
-    /// The requests that could not be answered yet.
-    waiting: Vec<DataplaneRequest>,
+    /// Those that have not been answered yet.
+    questions: Vec<Question>,
     backoff: Backoff,
     /// After a failed commit, nothing is written before this.
     paused_until: Option<Instant>,
@@ -55,7 +55,7 @@ impl MainLoop {
             host: HostSource::default(),
             firewalls: FirewallSource::default(),
             remote_pods: RemotePods::default(),
-            waiting: Vec::new(),
+            questions: Vec::new(),
             backoff: Backoff::default(),
             paused_until: None,
             retry_at: None,
@@ -85,11 +85,12 @@ impl MainLoop {
             self.paused_until.take_if(|time| *time <= started);
             self.retry_at.take_if(|time| *time <= started);
             self.plan();
-            self.serve_requests();
+            self.take_requests();
             if self.paused_until.is_none() {
                 // A failure has become a finding, and is retried.
                 let _ = self.apply(started);
             }
+            self.answer_questions();
             agent.status.note_busy(None);
             agent.applied.notify_waiters();
         }
@@ -151,24 +152,31 @@ impl MainLoop {
         self.remote_pods.follow_demand(agent);
     }
 
-    fn serve_requests(&mut self) {
+    fn take_requests(&mut self) {
         let dataplane = &mut self.consumers.dataplane;
-        let earlier = std::mem::take(&mut self.waiting);
-        for request in earlier.into_iter().chain(self.agent.take_requests()) {
+        for request in self.agent.take_requests() {
             match request {
                 DataplaneRequest::Settle(done) => dataplane.when_settled(move || _ = done.send(())),
-                DataplaneRequest::IsRouted(link, answer) => {
-                    _ = answer.send(dataplane.routes_to(&link))
-                }
-                DataplaneRequest::AwaitWithdrawal(addresses, done) => {
+                DataplaneRequest::ResyncRoutes => dataplane.resync_routes(),
+                DataplaneRequest::Ask(question) => self.questions.push(question),
+            }
+        }
+    }
+
+    /// Comes after `apply`. Before it, routes that are about to be written again count as missing.
+    fn answer_questions(&mut self) {
+        let dataplane = &self.consumers.dataplane;
+        for question in std::mem::take(&mut self.questions) {
+            match question {
+                Question::IsRouted(link, answer) => _ = answer.send(dataplane.routes_to(&link)),
+                Question::AwaitWithdrawal(addresses, done) => {
                     if !addresses.iter().any(|address| dataplane.sends_to(*address)) {
                         let _ = done.send(());
                     } else if !done.is_closed() {
-                        self.waiting
-                            .push(DataplaneRequest::AwaitWithdrawal(addresses, done));
+                        self.questions
+                            .push(Question::AwaitWithdrawal(addresses, done));
                     }
                 }
-                DataplaneRequest::ResyncRoutes => dataplane.resync_routes(),
             }
         }
     }

@@ -48,6 +48,7 @@ pub struct Socket {
     fd: OwnedFd,
     sequence: u32,
     buffer: Vec<u8>,
+    pub accepts_interrupted_dumps: bool,
 }
 
 impl AsFd for Socket {
@@ -69,6 +70,7 @@ impl Socket {
             let socket = Self {
                 fd,
                 sequence: 0,
+                accepts_interrupted_dumps: false,
                 buffer: Vec::with_capacity(RECEIVE_LEN),
             };
             socket.set_option(libc::SOL_NETLINK, libc::NETLINK_CAP_ACK, &1u32)?;
@@ -226,7 +228,7 @@ impl Socket {
                     }
                 }
             }
-            if !interrupted {
+            if !interrupted || self.accepts_interrupted_dumps {
                 return Ok(items);
             }
         }

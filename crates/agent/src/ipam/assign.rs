@@ -6,7 +6,7 @@ use std::time::Duration;
 use marline_client::{ApiError, kinds};
 use marline_cni::protocol::{Attached, Failure};
 use marline_model::finding::Topic;
-use marline_model::ipam::{Action, Assignment, NoAddress, Requests};
+use marline_model::ipam::{Acquisition, Action, Assignment, NoAddress, Requests};
 use marline_model::objects::{Name, Namespace, Pod};
 use marline_model::plan::Input;
 use marline_model::pods::leases::Lease;
@@ -16,7 +16,7 @@ use tokio::time::timeout;
 
 use super::claims;
 use super::leases::Ipam;
-use crate::agent::{Agent, DataplaneRequest};
+use crate::agent::{Agent, DataplaneRequest, Question};
 
 const LOOKUP_TIME: Duration = Duration::from_secs(5);
 const SETTLE_TIME: Duration = Duration::from_secs(10);
@@ -67,8 +67,7 @@ async fn program(ipam: &Ipam, link: &str) -> Result<bool, Failure> {
     settle(&ipam.agent).await?;
     ipam.save().map_err(Failure::transient)?;
     let (answer, routed) = oneshot::channel();
-    ipam.agent
-        .request(DataplaneRequest::IsRouted(link.to_owned(), answer));
+    ipam.agent.ask(Question::IsRouted(link.to_owned(), answer));
     Ok(routed.await.unwrap_or(false))
 }
 
@@ -138,13 +137,15 @@ async fn assign(ipam: &Ipam, lease: &mut Lease, mut assignment: Assignment) -> R
                 begin_lease(agent, lease, addresses);
                 return Ok(());
             }
-            Action::Claim { pool, range } => claims::claim(agent, &pool, range).await?,
-            Action::Borrow {
+            Action::Acquire(Acquisition::Claim { pool, range }) => {
+                claims::claim(agent, &pool, range).await?
+            }
+            Action::Acquire(Acquisition::Borrow {
                 pool,
                 address,
                 lender,
                 takes_any,
-            } => {
+            }) => {
                 if !claims::borrow(agent, &pool, address, takes_any).await? {
                     assignment.note_refusal(pool, lender);
                 }

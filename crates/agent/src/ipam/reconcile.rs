@@ -8,7 +8,7 @@ use marline_client::kinds::{AddressBlock, Node, Pod};
 use marline_client::{ApiError, Backoff, Kind};
 use marline_model::finding::{Reporter, Topic};
 use marline_model::ipam::pool::{Block, Loan, block_name};
-use marline_model::ipam::{BlockEdit, GraceTimers, UnownedAddress};
+use marline_model::ipam::{BlockEdit, Departure, GraceTimers, UnownedAddress};
 use marline_model::objects::Name;
 use serde_json::json;
 
@@ -23,7 +23,7 @@ const IDLE_PAUSE: Duration = Duration::from_secs(60);
 #[derive(Default)]
 struct Timers {
     empty_blocks: GraceTimers<IpNet>,
-    departed_nodes: GraceTimers<String>,
+    departed_nodes: GraceTimers<Departure>,
 }
 
 pub async fn keep_reconciled(ipam: Rc<Ipam>) {
@@ -47,7 +47,7 @@ async fn reconcile(ipam: &Ipam, timers: &mut Timers) -> Result<(), ApiError> {
     let (agent, grace) = (&ipam.agent, ipam.config.block_grace);
     // Each agent waits a different time, so that as a rule only one of them acts.
     let deadline = || Instant::now() + grace.mul_f64(1.0 + fastrand::f64());
-    let departed = agent.planner().ipam().departed_nodes().clone();
+    let departed: Vec<_> = agent.planner().ipam().departed_nodes().collect();
     timers.departed_nodes.track(departed, deadline);
     // Where there is a kubelet, it deletes Pods.
     if ipam.config.register_node {
@@ -57,8 +57,8 @@ async fn reconcile(ipam: &Ipam, timers: &mut Timers) -> Result<(), ApiError> {
         return Ok(());
     }
     edit_blocks(agent).await?;
-    for node in timers.departed_nodes.expired(Instant::now()) {
-        free_blocks_of(agent, &node).await?;
+    for departure in timers.departed_nodes.expired(Instant::now()) {
+        free_blocks_of(agent, &departure.node).await?;
     }
     // The holder of the lock may be waiting for a loan from a node that waits for one from here.
     // Waiting for the lock would keep both from an answer.

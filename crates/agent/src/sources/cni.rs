@@ -14,7 +14,7 @@ use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::{UnixListener, UnixStream};
 use tokio::sync::oneshot;
 
-use crate::agent::{Agent, DataplaneRequest};
+use crate::agent::{Agent, Question};
 use crate::ipam::{Ipam, add, settle};
 
 const REQUEST_TIME: Duration = Duration::from_secs(10);
@@ -72,7 +72,7 @@ async fn answer(ipam: &Ipam, request: Request) -> Result<Value, Failure> {
         }
         Request::AwaitWithdrawal(addresses) => {
             let (done, withdrawn) = oneshot::channel();
-            agent.request(DataplaneRequest::AwaitWithdrawal(addresses, done));
+            agent.ask(Question::AwaitWithdrawal(addresses, done));
             if tokio::time::timeout(WITHDRAWAL_TIME, withdrawn)
                 .await
                 .is_err()

@@ -7,6 +7,7 @@ use marline_firewall::{Packet, judge};
 use marline_model::finding::{Finding, Reporter, Topic};
 use marline_model::net::{POD_LINK_PREFIX, PodSources};
 use marline_model::plan::EverydayTraffic;
+use marline_netlink::Error;
 use marline_netlink::nftables::Nftables;
 
 use super::debounce::Debounce;
@@ -28,18 +29,23 @@ impl FirewallSource {
         let pod_link = agent.config.pods.as_ref().map(|_| POD_LINK_PREFIX);
         loop {
             let traffic = agent.planner().everyday_traffic();
-            let findings = off_thread(move || check(&traffic, pod_link)).await;
-            agent.status.report(Topic::OtherFirewalls, findings);
+            match off_thread(move || check(&traffic, pod_link)).await {
+                Ok(findings) => agent.status.report(Topic::OtherFirewalls, findings),
+                // The last findings stay. As a rule the cause is a table that went during the read,
+                // and the notice of that brings another.
+                Err(error) => tracing::debug!("cannot read the other firewalls: {error}"),
+            }
             self.0.wait(DELAY).await;
         }
     }
 }
 
 /// Reads every other table, which takes a second if one has a large set.
-fn check(traffic: &[EverydayTraffic], pod_link: Option<&str>) -> Vec<Finding> {
-    let firewalls = Nftables::open()
-        .and_then(|mut kernel| marline_firewall::read(&mut kernel))
-        .unwrap_or_default();
+fn check(traffic: &[EverydayTraffic], pod_link: Option<&str>) -> Result<Vec<Finding>, Error> {
+    let mut kernel = Nftables::open()?;
+    // The main loop goes on committing meanwhile.
+    kernel.accept_interrupted_dumps();
+    let firewalls = marline_firewall::read(&mut kernel)?;
     let mut packets = Vec::new();
     for EverydayTraffic { pod, uplink, dns } in traffic {
         if let Some(uplink) = uplink {
@@ -57,5 +63,5 @@ fn check(traffic: &[EverydayTraffic], pod_link: Option<&str>) -> Vec<Finding> {
         .collect();
     findings.sort_by(|a, b| a.message.cmp(&b.message));
     findings.dedup();
-    findings
+    Ok(findings)
 }

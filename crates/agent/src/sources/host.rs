@@ -8,6 +8,7 @@ use marline_dataplane::host::read_host;
 use marline_model::config::PodsConfig;
 use marline_model::node::ResolvedNames;
 use marline_model::node::address::Selector;
+use marline_model::node::host::HostNetwork;
 use marline_model::plan::Input;
 
 use super::debounce::Debounce;
@@ -16,6 +17,8 @@ use crate::threads::off_thread;
 
 /// Changes to the host come in bursts, and each look at it reads all its routes.
 const DELAY: Duration = Duration::from_millis(50);
+/// A host that differs each time is really changing, which brings another notice.
+const MAX_READINGS: usize = 4;
 const RETRY_PAUSE: Duration = Duration::from_millis(450);
 
 #[derive(Clone, Default)]
@@ -29,7 +32,7 @@ impl HostSource {
     pub async fn run(self, agent: Rc<Agent>) {
         loop {
             self.0.wait(DELAY).await;
-            let Ok(host) = off_thread(read_host).await else {
+            let Ok(host) = off_thread(read_steady_host).await else {
                 tokio::time::sleep(RETRY_PAUSE).await;
                 self.note_change();
                 continue;
@@ -39,6 +42,18 @@ impl HostSource {
             agent.request(DataplaneRequest::ResyncRoutes);
         }
     }
+}
+
+/// The main loop goes on deleting routes meanwhile, and a dump of IPv6 routes can then skip one of
+/// the host's without saying so. So this reads until two readings agree.
+fn read_steady_host() -> Result<HostNetwork, marline_netlink::Error> {
+    let mut last = read_host()?;
+    for _ in 1..MAX_READINGS {
+        if std::mem::replace(&mut last, read_host()?) == last {
+            break;
+        }
+    }
+    Ok(last)
 }
 
 /// What a host name, an address or a URL's host stands for. Blocks.

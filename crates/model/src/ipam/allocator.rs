@@ -14,9 +14,15 @@ use crate::objects::labels::Labels;
 use crate::pods::leases::Leases;
 use crate::text::join;
 
-#[derive(Clone, Debug, PartialEq)]
+/// What to do next for one family.
 pub(super) enum Step {
     Take(IpAddr),
+    Acquire(Acquisition),
+}
+
+/// A request to the API that brings this node more addresses.
+#[derive(Debug, PartialEq)]
+pub enum Acquisition {
     Claim {
         pool: String,
         range: IpNet,
@@ -25,6 +31,8 @@ pub(super) enum Step {
         pool: String,
         address: IpAddr,
         lender: IpNet,
+        /// The address is not a fixed one, so another of the lender's would do.
+        takes_any: bool,
     },
 }
 
@@ -88,7 +96,7 @@ impl Requests {
     }
 
     /// Only a pod can ask for those.
-    pub(super) fn fixed_addresses(&self) -> &[IpAddr] {
+    fn fixed_addresses(&self) -> &[IpAddr] {
         self.pod.as_ref().map_or(&[], |request| &request.addresses)
     }
 }
@@ -211,10 +219,10 @@ impl<'a> Allocator<'a> {
                 || self.blocks.within(range).any(|block| block.loan.is_none())
         };
         let claim = |pool: &&Pool| {
-            Some(Step::Claim {
+            Some(Step::Acquire(Acquisition::Claim {
                 pool: pool.name.clone(),
                 range: pool.free_block(self.node, is_claimed, &self.avoid)?,
-            })
+            }))
         };
         let step = (pools()
             .find_map(|pool| self.free_within(pool, pool.cidr))
@@ -247,11 +255,12 @@ impl<'a> Allocator<'a> {
             let address = addresses.find(|address| {
                 self.may_assign(pool, *address) && self.blocks.get((*address).into()).is_none()
             })?;
-            Some(Step::Borrow {
+            Some(Step::Acquire(Acquisition::Borrow {
                 pool: pool.name.clone(),
                 address,
                 lender: block.cidr,
-            })
+                takes_any: true,
+            }))
         })
     }
 
@@ -281,10 +290,10 @@ impl<'a> Allocator<'a> {
                     other.cidr, other.node
                 ))
             }
-            None => Ok(Step::Claim {
+            None => Ok(Step::Acquire(Acquisition::Claim {
                 pool: pool.name.clone(),
                 range: pool.block_of(address),
-            }),
+            })),
             Some(block) if self.is_ours(block) && block.is_routed() => Ok(Step::Take(address)),
             Some(block) if block.cidr == address.into() || passed.contains(&block.cidr) => {
                 in_use(format!(
@@ -292,11 +301,12 @@ impl<'a> Allocator<'a> {
                     block.node
                 ))
             }
-            Some(block) => Ok(Step::Borrow {
+            Some(block) => Ok(Step::Acquire(Acquisition::Borrow {
                 pool: pool.name.clone(),
                 address,
                 lender: block.cidr,
-            }),
+                takes_any: false,
+            })),
         }
     }
 }
@@ -351,8 +361,8 @@ mod tests {
             .and_then(|needs| allocator.next_step(&needs[0], passed, 0))
         {
             Ok(Step::Take(address)) => format!("take {address}"),
-            Ok(Step::Claim { range, .. }) => format!("claim {range}"),
-            Ok(Step::Borrow { address, .. }) => format!("borrow {address}"),
+            Ok(Step::Acquire(Acquisition::Claim { range, .. })) => format!("claim {range}"),
+            Ok(Step::Acquire(Acquisition::Borrow { address, .. })) => format!("borrow {address}"),
             Err(error) => error.to_string(),
         }
     }

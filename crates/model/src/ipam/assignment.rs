@@ -5,7 +5,7 @@ use std::net::IpAddr;
 
 use ipnet::IpNet;
 
-use super::allocator::{Allocator, NoAddress, Requests, Step};
+use super::allocator::{Acquisition, Allocator, NoAddress, Requests, Step};
 use crate::text::join;
 
 /// Each step is a claim that another node won, or a lender with nothing to lend. Lenders are drawn
@@ -16,17 +16,7 @@ const MAX_STEPS: usize = 32;
 pub enum Action {
     /// Every family has an address at hand. The Service range's primary family is first.
     Lease(Vec<IpAddr>),
-    Claim {
-        pool: String,
-        range: IpNet,
-    },
-    Borrow {
-        pool: String,
-        address: IpAddr,
-        lender: IpNet,
-        /// The address is not a fixed one, so another of the lender's would do.
-        takes_any: bool,
-    },
+    Acquire(Acquisition),
 }
 
 pub struct Assignment {
@@ -86,20 +76,7 @@ impl Assignment {
         for step in steps.collect::<Result<Vec<_>, _>>()? {
             match step {
                 Step::Take(address) => addresses.push(address),
-                Step::Claim { pool, range } => return Ok(Action::Claim { pool, range }),
-                Step::Borrow {
-                    pool,
-                    address,
-                    lender,
-                } => {
-                    let takes_any = !self.requests.fixed_addresses().contains(&address);
-                    return Ok(Action::Borrow {
-                        pool,
-                        address,
-                        lender,
-                        takes_any,
-                    });
-                }
+                Step::Acquire(more) => return Ok(Action::Acquire(more)),
             }
         }
         if let Some(primary) = allocator.primary_family {

@@ -9,10 +9,10 @@ pub mod pool;
 mod reconcile;
 mod store;
 
-pub use allocator::{Allocator, NoAddress, Requests};
+pub use allocator::{Acquisition, Allocator, NoAddress, Requests};
 pub use assignment::{Action, Assignment};
 pub use blocks::Blocks;
 pub use default_pools::{DefaultPools, default_pools};
 pub use grace::GraceTimers;
 pub use reconcile::{BlockEdit, UnownedAddress};
-pub use store::{Changes, Ipam};
+pub use store::{Changes, Departure, Ipam};

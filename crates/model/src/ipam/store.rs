@@ -1,6 +1,6 @@
 //! The cluster's pools and blocks.
 
-use std::collections::{BTreeSet, HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
 use ipnet::IpNet;
 
@@ -21,6 +21,14 @@ pub struct Changes {
     pub departed_nodes: bool,
 }
 
+/// A node that has blocks and no Node object.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Departure {
+    pub node: String,
+    /// A node that came back and left again has another, so its grace time starts anew.
+    number: u64,
+}
+
 #[derive(Default)]
 pub struct Ipam {
     /// In the order of their names.
@@ -29,7 +37,9 @@ pub struct Ipam {
     /// A deletion names only the object.
     range_of_block: HashMap<Name, IpNet>,
     releasing: HashSet<IpNet>,
-    departed_nodes: BTreeSet<String>,
+    /// Each with the number of its departure.
+    departed_nodes: BTreeMap<String, u64>,
+    departures: u64,
     changes: Changes,
 }
 
@@ -51,10 +61,12 @@ impl Ipam {
         &self.releasing
     }
 
-    /// The nodes that have blocks and no Node object. One that is merely not ready is not among
-    /// them.
-    pub fn departed_nodes(&self) -> &BTreeSet<String> {
-        &self.departed_nodes
+    /// A node that is merely not ready is not among them.
+    pub fn departed_nodes(&self) -> impl Iterator<Item = Departure> {
+        self.departed_nodes.iter().map(|(node, number)| Departure {
+            node: node.clone(),
+            number: *number,
+        })
     }
 
     pub fn set_pool(&mut self, name: &str, pool: Option<Pool>) {
@@ -139,12 +151,14 @@ impl Ipam {
         let mut changes = std::mem::take(&mut self.changes);
         for name in changed_nodes.union(&changes.blocks_of) {
             let has_blocks = self.blocks.of_node(name).next().is_some();
-            changes.departed_nodes |= if name != own_name && has_blocks && nodes.get(name).is_none()
-            {
-                self.departed_nodes.insert(name.clone())
-            } else {
-                self.departed_nodes.remove(name)
-            };
+            let has_departed = name != own_name && has_blocks && nodes.get(name).is_none();
+            if !has_departed {
+                changes.departed_nodes |= self.departed_nodes.remove(name).is_some();
+            } else if !self.departed_nodes.contains_key(name) {
+                self.departures += 1;
+                self.departed_nodes.insert(name.clone(), self.departures);
+                changes.departed_nodes = true;
+            }
         }
         changes
     }

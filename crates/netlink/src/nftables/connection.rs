@@ -28,6 +28,13 @@ impl Nftables {
         })
     }
 
+    /// The kernel marks a dump as interrupted by a commit to any table, so under steady commits a
+    /// long dump never ends unmarked. A reader that hears of changes to the tables that it reads,
+    /// and then reads again, can take the dump as it is.
+    pub fn accept_interrupted_dumps(&mut self) {
+        self.socket.accepts_interrupted_dumps = true;
+    }
+
     /// How many transactions this socket has committed.
     pub fn commits(&self) -> u32 {
         self.commits

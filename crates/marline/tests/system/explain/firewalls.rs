@@ -1,6 +1,8 @@
 //! Other software's firewalls: those that are in the way, and those that only look so.
 
 use std::net::SocketAddr;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::{Duration, Instant};
 
 use marline_testbed::objects::{cluster_port, node_port};
 use marline_testbed::process::assert_has;
@@ -15,6 +17,7 @@ tests! {
     "iptables" => [
         a_forward_chain_that_drops_is_named_and_mended,
         a_firewall_that_lets_the_traffic_pass_is_no_error,
+        a_large_firewall_is_found_while_services_keep_changing,
     ],
     "iptables dig" => [an_input_chain_that_stops_dns_or_the_tunnel_is_named_and_mended],
 }
@@ -80,6 +83,41 @@ fn a_forward_chain_that_drops_is_named_and_mended(world: &World) {
         CODE,
         &["chain FORWARD"],
     );
+}
+
+/// Every commit of the agent's own marks a running dump of another table as interrupted.
+fn a_large_firewall_is_found_while_services_keep_changing(world: &World) {
+    let case = Case::new(world, 1, "");
+    case.web(json!({}));
+    let rules: String = (1..=20_000)
+        .map(|port| format!("udp sport {port} drop\n"))
+        .collect();
+    let hook = "type filter hook forward priority 10; policy drop;";
+    let wall = world.write(
+        "wall.nft",
+        format!("table inet wall {{\nchain pass {{\n{hook}\n{rules}}}\n}}\n"),
+    );
+    let (found, started) = (AtomicBool::new(false), Instant::now());
+    std::thread::scope(|scope| {
+        let churn = scope.spawn(|| {
+            for port in (80..90).cycle() {
+                if found.load(Ordering::Relaxed) || started.elapsed() > Duration::from_secs(60) {
+                    break;
+                }
+                case.cluster.api.patch(
+                    "Service",
+                    "web",
+                    json!({"spec": {"ports": [{"port": port}]}}),
+                );
+            }
+        });
+        case.cluster.sh(0, &format!("nft -f {wall}"));
+        eventually(true, || {
+            case.cluster.errors(0).iter().any(|code| code == CODE)
+        });
+        assert!(!churn.is_finished());
+        found.store(true, Ordering::Relaxed);
+    });
 }
 
 fn a_firewall_that_lets_the_traffic_pass_is_no_error(world: &World) {

@@ -3,7 +3,7 @@ use std::time::{Duration, Instant};
 use super::inputs::*;
 use crate::ipam::pool::Loan;
 use crate::ipam::{
-    Action, Assignment, BlockEdit, GraceTimers, NoAddress, Requests, UnownedAddress,
+    Acquisition, Action, Assignment, BlockEdit, GraceTimers, NoAddress, Requests, UnownedAddress,
 };
 use crate::plan::{Input, NodePlanner};
 use crate::text::join;
@@ -29,7 +29,10 @@ fn a_block_is_not_drawn_on_while_its_deletion_is_under_way() {
     );
     let empty = planner.empty_blocks().next().unwrap().clone();
     planner.record(Input::ReleasingBlock(empty));
-    assert!(matches!(first_action(&planner), Ok(Action::Claim { .. })));
+    assert!(matches!(
+        first_action(&planner),
+        Ok(Action::Acquire(Acquisition::Claim { .. }))
+    ));
     planner.record(block(OWN, HERE, None));
     assert_eq!(
         first_action(&planner),
@@ -119,6 +122,7 @@ fn a_pod_that_outlives_its_block_has_it_reclaimed_unless_another_node_has_it() {
 #[test]
 fn a_node_has_departed_while_it_has_blocks_and_no_node_object() {
     let mut planner = started(config(|_| {}));
+    let mut departures = Vec::new();
     for (input, expected) in [
         (block(OWN, "a", None), "a"),
         (node("a", "", |_| {}), ""),
@@ -126,8 +130,11 @@ fn a_node_has_departed_while_it_has_blocks_and_no_node_object() {
         (Input::AddressBlock(name(OWN), None), ""),
     ] {
         assert!(replan(&mut planner, [input]).reconcile_ipam);
-        assert_eq!(join(planner.ipam().departed_nodes(), " "), expected);
+        let departed: Vec<_> = planner.ipam().departed_nodes().collect();
+        assert_eq!(join(departed.iter().map(|it| &it.node), " "), expected);
+        departures.extend(departed);
     }
+    assert_ne!(departures[0], departures[1]);
 }
 
 #[test]
