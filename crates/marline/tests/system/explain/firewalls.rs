@@ -17,8 +17,9 @@ tests! {
     "iptables" => [
         a_forward_chain_that_drops_is_named_and_mended,
         a_firewall_that_lets_the_traffic_pass_is_no_error,
-        a_large_firewall_is_found_while_services_keep_changing,
     ],
+    // In a user namespace, nft cannot send so large a batch.
+    "root" => [a_large_firewall_is_found_while_services_keep_changing],
     "iptables dig" => [an_input_chain_that_stops_dns_or_the_tunnel_is_named_and_mended],
 }
 
@@ -92,11 +93,12 @@ fn a_large_firewall_is_found_while_services_keep_changing(world: &World) {
     let rules: String = (1..=20_000)
         .map(|port| format!("udp sport {port} drop\n"))
         .collect();
-    let hook = "type filter hook forward priority 10; policy drop;";
+    let hook = "type filter hook forward priority 10;";
     let wall = world.write(
         "wall.nft",
         format!("table inet wall {{\nchain pass {{\n{hook}\n{rules}}}\n}}\n"),
     );
+    case.cluster.sh(0, &format!("nft -f {wall}"));
     let (found, started) = (AtomicBool::new(false), Instant::now());
     std::thread::scope(|scope| {
         let churn = scope.spawn(|| {
@@ -111,7 +113,8 @@ fn a_large_firewall_is_found_while_services_keep_changing(world: &World) {
                 );
             }
         });
-        case.cluster.sh(0, &format!("nft -f {wall}"));
+        case.cluster
+            .sh(0, "nft 'chain inet wall pass { policy drop; }'");
         eventually(true, || {
             case.cluster.errors(0).iter().any(|code| code == CODE)
         });
