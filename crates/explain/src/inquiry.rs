@@ -16,7 +16,10 @@ pub async fn explain(
     let client = origin.map(|origin| Client::of(&survey.snapshot, origin));
     let client = client.transpose()?;
     let mut nodes = nodes_involved(&survey.snapshot, question);
-    nodes.extend(client.iter().filter_map(|client| client.node.clone()));
+    if let Some(client) = &client {
+        nodes.extend(client.node.clone());
+        nodes.extend(nodes_claiming(&survey.snapshot, &client.addresses));
+    }
     survey.inspect(nodes).await;
 
     if let Question::DnsName { name, namespace } = question {
@@ -28,7 +31,7 @@ pub async fn explain(
 }
 
 /// The nodes on which the answer depends.
-fn nodes_involved(snapshot: &Snapshot, question: &Question) -> Vec<String> {
+pub(crate) fn nodes_involved(snapshot: &Snapshot, question: &Question) -> Vec<String> {
     match question {
         Question::Cluster => snapshot.nodes.keys().cloned().collect(),
         Question::Address(address) => nodes_behind(snapshot, *address),
@@ -40,9 +43,14 @@ fn nodes_involved(snapshot: &Snapshot, question: &Question) -> Vec<String> {
             nodes
         }
         Question::Service { name, .. } => nodes_of_service(snapshot, name),
-        Question::Pod { name, .. } => {
-            Vec::from_iter(snapshot.pods.get(name).map(|pod| pod.node.clone()))
-        }
+        Question::Pod { name, .. } => match snapshot.pods.get(name) {
+            Some(pod) => {
+                let mut nodes = nodes_claiming(snapshot, &pod.addresses);
+                nodes.push(pod.node.clone());
+                nodes
+            }
+            None => Vec::new(),
+        },
         Question::Node(name) => Vec::from_iter(name.clone()),
         Question::DnsName { .. } => Vec::new(),
     }
@@ -52,14 +60,19 @@ fn nodes_behind(snapshot: &Snapshot, address: IpAddr) -> Vec<String> {
     let services = snapshot.services_at(address);
     services
         .flat_map(|(name, _)| nodes_of_service(snapshot, name))
-        .chain(snapshot.node_of(address).map(str::to_owned))
+        .chain(nodes_claiming(snapshot, &[address]))
         .collect()
+}
+
+fn nodes_claiming(snapshot: &Snapshot, addresses: &[IpAddr]) -> Vec<String> {
+    let nodes = addresses.iter().flat_map(|it| snapshot.nodes_claiming(*it));
+    nodes.map(str::to_owned).collect()
 }
 
 fn nodes_of_service(snapshot: &Snapshot, name: &Name) -> Vec<String> {
     snapshot
         .endpoints_of(name)
-        .filter_map(|endpoint| snapshot.node_of(endpoint.address))
+        .flat_map(|endpoint| snapshot.nodes_claiming(endpoint.address))
         .map(str::to_owned)
         .collect()
 }

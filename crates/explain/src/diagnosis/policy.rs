@@ -54,13 +54,13 @@ pub fn check(
     let message = format!(
         "{} is isolated for {direction} by NetworkPolicy {}, and no rule allows {client} to reach \
          {} {}, which is what policy sees after translation",
-        snapshot.describe(subject),
+        describe_isolated(snapshot, node, subject),
         join(&denial.policies, " and "),
         flow.protocol,
         flow.destination,
     );
     let mut finding = if denial.rivals.is_empty() {
-        let policy = quoted(&allowing_policy(&denial, direction, flow).to_string());
+        let policy = quoted(&allowing_policy(&denial, direction, flow));
         let fix = format!("If it should pass: `echo {policy} | kubectl apply -f -`");
         Finding::error(Code::DeniedByPolicy, message, fix)
     } else {
@@ -72,6 +72,13 @@ pub fn check(
                             could not be read";
     }
     out.add(finding);
+}
+
+fn describe_isolated(snapshot: &Snapshot, node: &str, address: IpAddr) -> String {
+    match snapshot.pod_with(address) {
+        Some(_) => snapshot.describe(address),
+        None => format!("the pod at {address} on {node}"),
+    }
 }
 
 fn contested_peer(denial: &Denial, node: &str, consequence: &str) -> Finding {
@@ -99,7 +106,7 @@ fn selector(labels: &Labels) -> Value {
 }
 
 /// A NetworkPolicy that allows just this connection.
-fn allowing_policy(denial: &Denial, direction: Direction, flow: &NodeFlow) -> Value {
+fn allowing_policy(denial: &Denial, direction: Direction, flow: &NodeFlow) -> String {
     let peer = match &denial.peer {
         Some(pod) => json!({
             "namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": pod.namespace}},
@@ -111,19 +118,18 @@ fn allowing_policy(denial: &Denial, direction: Direction, flow: &NodeFlow) -> Va
         Direction::Ingress => ("Ingress", "ingress", "from"),
         Direction::Egress => ("Egress", "egress", "to"),
     };
-    let port = json!({"protocol": flow.protocol.to_string(), "port": flow.destination.port()});
-    let spec = json!({
-        "podSelector": selector(&denial.local_pod.labels),
-        "policyTypes": [policy_type],
-        rules: [{peers: [peer], "ports": [port]}],
-    });
-    let name = format!("allow-{:06x}", stable_hash(&[&spec.to_string()]) >> 40);
-    json!({
-        "apiVersion": "networking.k8s.io/v1",
-        "kind": "NetworkPolicy",
-        "metadata": {"namespace": denial.local_pod.namespace, "name": name},
-        "spec": spec,
-    })
+    let (protocol, port) = (flow.protocol, flow.destination.port());
+    let ports = format!(r#"[{{"protocol":"{protocol}","port":{port}}}]"#);
+    let rule = format!(r#"{{"{peers}":[{peer}],"ports":{ports}}}"#);
+    let pods = selector(&denial.local_pod.labels);
+    // The name is a hash of this text, so the keys keep their order, which `json!` would change.
+    // Under a new name, applying the suggestion again would make a second policy.
+    let spec =
+        format!(r#"{{"podSelector":{pods},"policyTypes":["{policy_type}"],"{rules}":[{rule}]}}"#);
+    let name = format!("allow-{:06x}", stable_hash(&[&spec]) >> 40);
+    let metadata = json!({"namespace": denial.local_pod.namespace, "name": name});
+    let kind = r#""apiVersion":"networking.k8s.io/v1","kind":"NetworkPolicy""#;
+    format!(r#"{{{kind},"metadata":{metadata},"spec":{spec}}}"#)
 }
 
 /// Policy is judged from the API's objects, which the kernel follows only while the agent works.

@@ -254,6 +254,11 @@ impl Snapshot {
         self.report(node).map_or(&[], |report| &report.leases)
     }
 
+    /// Only marline's agent tells of host ports, and only where marline is the pod network.
+    pub fn knows_host_ports(&self, node: &str) -> bool {
+        self.runs_marline(node) && self.report(node).is_some()
+    }
+
     pub fn lease(&self, node: &str, address: IpAddr) -> Option<&Lease> {
         let mut leases = self.leases(node).iter();
         leases.find(|lease| lease.addresses.contains(&address))
@@ -293,6 +298,14 @@ impl Snapshot {
             }
             Holder::Nobody => of_block().or_else(|| self.node_with(address)),
         }
+    }
+
+    /// Every node that may have the address: those of the Pods that show it, that of its block, and
+    /// the one that `node_of` settles on.
+    pub fn nodes_claiming(&self, address: IpAddr) -> impl Iterator<Item = &str> {
+        let of_pods = self.pods_showing(address).map(|(_, pod)| pod.node.as_str());
+        let of_block = self.blocks.routed(address).map(|block| block.node.as_str());
+        of_pods.chain(of_block).chain(self.node_of(address))
     }
 
     /// "pod web on node-1", or as much of that as is known.

@@ -75,11 +75,8 @@ impl NodePlanner {
         dnat_exemptions.any(|it| it.link == link && it.address == address)
     }
 
-    /// A Service comes before a host port. `input_link` is `None` if it is not known.
-    pub fn dnat(&self, frontend: &Frontend, input_link: Option<&str>) -> Option<Dnat> {
-        if input_link.is_some_and(|link| self.is_hidden(link, frontend.address)) {
-            return None;
-        }
+    /// A Service comes before a host port. For the links that skip DNAT, see `is_hidden`.
+    pub fn dnat(&self, frontend: &Frontend) -> Option<Dnat> {
         match self.claims(frontend).first() {
             Some(dispatch) => Some(Dnat::Service(dispatch.clone())),
             None => self.host_port(frontend).map(Dnat::HostPort),

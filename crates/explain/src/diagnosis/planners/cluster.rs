@@ -1,12 +1,14 @@
 //! A snapshot, with a planner for each node that a question has involved so far.
 
 use std::cell::{RefCell, RefMut};
-use std::collections::HashMap;
-use std::net::IpAddr;
+use std::collections::{BTreeSet, HashMap};
+use std::net::{IpAddr, SocketAddr};
 
+use marline_model::net::Frontend;
 use marline_model::objects::Name;
 use marline_model::plan::{Denial, Dnat, NodeFlow};
 use marline_model::pods::Holder;
+use marline_model::pods::leases::Lease;
 use marline_model::policy::Direction;
 use marline_model::services::Source;
 
@@ -28,13 +30,43 @@ impl<'a> Cluster<'a> {
     }
 
     pub fn dnat(&self, node: Option<&str>, flow: &NodeFlow) -> Option<Dnat> {
-        let link = node.and_then(|node| self.link_from_outside(node, flow));
         let mut replica = self.replica(node);
         replica.learn_frontend(flow.destination);
-        replica.planned().dnat(&flow.frontend(), link.as_deref())
+        replica.planned().dnat(&flow.frontend())
     }
 
-    /// The link by which the flow arrives, if the node answers no node port there at its address.
+    /// The other Service that gets a frontend which `service` lists too.
+    pub fn lost_to(&self, service: &Name, frontend: &Frontend) -> Option<Name> {
+        let node = self.snapshot.node_with(frontend.address);
+        let mut replica = self.replica(node);
+        replica.learn_frontend(SocketAddr::new(frontend.address, frontend.port));
+        let winner = &replica.planned().claims(frontend).first()?.service;
+        (winner != service).then(|| winner.clone())
+    }
+
+    /// The frontends at which a lease's host ports with this number answer.
+    pub fn host_port_frontends(&self, node: &str, lease: &Lease, port: u16) -> BTreeSet<Frontend> {
+        let mut replica = self.replica(Some(node));
+        let planner = replica.planned();
+        let mut frontends = BTreeSet::new();
+        for mapping in lease.host_ports.iter().filter(|it| it.port == port) {
+            let addresses = planner.node().ports.addresses.iter().copied();
+            for address in addresses.chain(mapping.address) {
+                let frontend = Frontend {
+                    address,
+                    protocol: mapping.protocol,
+                    port,
+                };
+                let target = planner.host_port(&frontend);
+                if target.is_some_and(|pod| lease.addresses.contains(&pod.ip())) {
+                    frontends.insert(frontend);
+                }
+            }
+        }
+        frontends
+    }
+
+    /// The link by which the flow probably arrives, if the node skips DNAT there for its address.
     pub fn hiding_link(&self, node: &str, flow: &NodeFlow) -> Option<String> {
         let link = self.link_from_outside(node, flow)?;
         let mut replica = self.replica(Some(node));
@@ -98,7 +130,7 @@ impl<'a> Cluster<'a> {
         }
     }
 
-    /// A packet is taken to arrive by the link that its reply would leave by.
+    /// The link that the reply would leave by. Only the network knows by which the packet arrives.
     fn link_from_outside(&self, node: &str, flow: &NodeFlow) -> Option<String> {
         let source = flow
             .source_address

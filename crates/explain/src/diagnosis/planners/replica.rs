@@ -26,6 +26,7 @@ pub struct Replica<'a> {
 #[derive(PartialEq, Eq, Hash)]
 enum Learnt<'a> {
     Service(&'a Name),
+    ServicesAt(IpAddr),
     Address(IpAddr),
     Namespace(&'a str),
     PoliciesIn(&'a str),
@@ -70,12 +71,16 @@ impl<'a> Replica<'a> {
     /// Learns every Service that may claim this address and port.
     pub fn learn_frontend(&mut self, target: SocketAddr) {
         let snapshot = self.snapshot;
-        let at_address = snapshot.services_at(target.ip()).map(|(name, _)| name);
+        if self.learnt.insert(Learnt::ServicesAt(target.ip())) {
+            for (name, _) in snapshot.services_at(target.ip()) {
+                self.learn_service(name);
+            }
+        }
         // A ClusterIP or pod address cannot be a node port's, whatever its port number.
         let by_node_port = snapshot
             .services_with_node_port(target.port())
             .filter(|_| snapshot.node_with(target.ip()).is_some());
-        for name in at_address.chain(by_node_port) {
+        for name in by_node_port {
             self.learn_service(name);
         }
     }

@@ -6,27 +6,44 @@ use marline_model::finding::Code;
 use marline_model::net::{Protocol, accepts};
 use marline_model::text::join;
 
+use super::host_ports::locate_host_port;
 use crate::diagnosis::connection::Hop;
 use crate::diagnosis::explanation::Explanation;
+use crate::diagnosis::planners::Cluster;
 use crate::diagnosis::shell::patch_service;
 use crate::evidence::Snapshot;
 
 const SHOWN_SOCKETS: usize = 8;
 
 /// Returns the outcome, in words.
-pub fn check_listener(snapshot: &Snapshot, out: &mut Explanation, hop: &Hop) -> &'static str {
+pub fn check_listener(cluster: &Cluster, out: &mut Explanation, hop: &Hop) -> &'static str {
+    let snapshot = cluster.snapshot;
     let (target, protocol) = (hop.endpoint, hop.connection.flow.protocol);
     let Some(node) = snapshot.node_of(target.ip()) else {
         out.not_inspected("sockets outside the cluster");
         return "its sockets were not inspected";
     };
-    let Some(sockets) = sockets_of(snapshot, node, target, protocol) else {
+    let sockets = sockets_of(snapshot, node, target, protocol);
+    if sockets
+        .iter()
+        .flatten()
+        .any(|socket| accepts(*socket, target))
+    {
+        return "it listens there";
+    }
+    let may_be_host_port = hop.via.is_none() && snapshot.node_with(target.ip()).is_some();
+    if may_be_host_port && !snapshot.knows_host_ports(node) {
+        out.not_inspected(format!(
+            "the host ports of node {node}, which need no socket"
+        ));
+        if sockets.is_some() {
+            return "no program listens there, but it may be a pod's host port";
+        }
+    }
+    let Some(sockets) = sockets else {
         out.not_inspected(format!("listening sockets on node {node}"));
         return "its sockets were not inspected";
     };
-    if sockets.iter().any(|socket| accepts(*socket, target)) {
-        return "it listens there";
-    }
     let (who, port) = (snapshot.describe(target.ip()), target.port());
     let is_loopback = |socket: &&SocketAddr| socket.port() == port && socket.ip().is_loopback();
     if let Some(socket) = sockets.iter().find(is_loopback) {
@@ -41,7 +58,10 @@ pub fn check_listener(snapshot: &Snapshot, out: &mut Explanation, hop: &Hop) -> 
         "nothing listens on {protocol} {target} ({who}); it listens on {}",
         list_sockets(&sockets)
     );
-    let fix = fix_for_closed_port(snapshot, hop, &sockets);
+    let fix = match locate_host_port(cluster, node, port) {
+        Some(place) if may_be_host_port => place,
+        _ => fix_for_closed_port(snapshot, hop, &sockets),
+    };
     out.error(Code::TargetPortNotListening, message, fix);
     "nothing listens there"
 }

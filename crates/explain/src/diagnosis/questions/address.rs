@@ -23,7 +23,7 @@ pub fn explain(cluster: &Cluster, address: IpAddr, client: Option<&Client>) -> E
     {
         return pod::trace_to_pod(cluster, pod, address, None, client);
     }
-    match snapshot.services_at(address).next() {
+    match services::first_holder(cluster, address) {
         Some((name, service)) => explain_service_address(cluster, address, name, service, client),
         None => identify(snapshot, address),
     }
@@ -40,10 +40,14 @@ fn explain_service_address(
     let snapshot = cluster.snapshot;
     let mut out = services::describe(snapshot, address, name, service);
     services::list_endpoints(snapshot, &mut out, name);
-    for (other, _) in snapshot.services_at(address).skip(1) {
-        out.fact("shared", format!("with Service {other}"));
+    for (claimant, spec) in snapshot.services_at(address) {
+        if claimant != name {
+            out.fact("shared", format!("with Service {claimant}"));
+        }
+        services::check_lost_ports(cluster, &mut out, claimant, spec, address);
     }
-    for port in &service.ports {
+    let ports = service.ports.iter();
+    for port in ports.filter(|port| services::keeps_port(cluster, name, address, port)) {
         let target = SocketAddr::new(address, port.port);
         trace(cluster, &mut out, client, target, Some(port.protocol));
     }

@@ -12,6 +12,7 @@ use crate::diagnosis::explanation::{Explanation, Subject};
 use crate::diagnosis::planners::Cluster;
 use crate::diagnosis::services;
 use crate::diagnosis::trace::trace;
+use crate::evidence::external_addresses;
 use crate::question::QuestionError;
 
 /// How many pods of a headless Service are listed and traced.
@@ -46,6 +47,9 @@ pub fn explain(
     };
     for target in &targets {
         trace(cluster, &mut out, client, target.socket, target.protocol);
+    }
+    for address in external_addresses(service) {
+        services::check_lost_ports(cluster, &mut out, name, service, address);
     }
     if service.headless && entry.endpoints().any(|endpoint| endpoint.ready) {
         if reachable_members(entry, client).count() > SHOWN_MEMBERS {

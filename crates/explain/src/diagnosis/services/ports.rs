@@ -2,15 +2,18 @@
 
 use std::net::SocketAddr;
 
-use marline_model::finding::{Code, Finding};
-use marline_model::net::IpFamily;
+use marline_model::finding::{Code, Finding, Severity};
+use marline_model::net::{IpFamily, accepts};
 use marline_model::objects::{Name, Service, ServicePort};
 use marline_model::plan::NodeFlow;
 use marline_model::services::Source;
 use marline_model::text::join;
 
+use super::conflicts::keeps_port;
+use crate::diagnosis::connection::Connection;
 use crate::diagnosis::explanation::Explanation;
 use crate::diagnosis::planners::Cluster;
+use crate::diagnosis::pods::locate_host_port;
 use crate::diagnosis::shell::patch_service;
 use crate::evidence::{Snapshot, TargetPort, external_addresses};
 
@@ -22,7 +25,8 @@ pub fn external_target(
     service: &Service,
     port: &ServicePort,
 ) -> Option<SocketAddr> {
-    if let Some(address) = external_addresses(service).next() {
+    let mut external = external_addresses(service);
+    if let Some(address) = external.find(|address| keeps_port(cluster, name, *address, port)) {
         return Some(SocketAddr::new(address, port.port));
     }
     let (snapshot, node_port) = (cluster.snapshot, port.node_port?);
@@ -77,15 +81,32 @@ pub fn check_cluster_ip_from_outside(
     true
 }
 
-/// For a port that the Service does not have at one of its own addresses.
+/// For a connection that its entry node translates, unless it arrives by the public link.
+pub fn check_arrival_link(cluster: &Cluster, out: &mut Explanation, connection: &Connection) {
+    if let Some(node) = connection.entry
+        && let Some(link) = cluster.hiding_link(node, &connection.flow)
+    {
+        let message = format!(
+            "{} is the cluster address of node {node}, where Services and host ports do not \
+             answer to what arrives on the public link {link}. The node's route to the client \
+             leaves by that link; this trace assumes that the packet arrives by another link",
+            connection.flow.destination.ip()
+        );
+        let fix = format!("If it arrives on {link}, use the node's public address.");
+        out.warning(Code::WrongPort, message, fix);
+    }
+}
+
+/// For a port that the Service does not have at one of its own addresses. Only a ClusterIP refuses
+/// it. At another address something else may answer, so there it is a warning.
 pub fn wrong_port(
-    snapshot: &Snapshot,
+    cluster: &Cluster,
     name: &Name,
     service: &Service,
     target: SocketAddr,
 ) -> Finding {
     let number = target.port();
-    let record = snapshot.services.get(name);
+    let record = cluster.snapshot.services.get(name);
     let target_ports = record.into_iter().flat_map(|record| &record.target_ports);
     let mut with_targets = service.ports.iter().zip(target_ports);
     let by_node_port = service
@@ -110,26 +131,22 @@ pub fn wrong_port(
         "Service {name} has no port {number} for this protocol{hint}. It has {}",
         join(&service.ports, ", ")
     );
+    let meant = meant.filter(|port| keeps_port(cluster, name, target.ip(), port));
     let fix = meant.map(|port| {
         let better = SocketAddr::new(target.ip(), port.port);
         format!("Inside the cluster, connect to {better} instead.")
     });
-    Finding::error(Code::WrongPort, message, fix.unwrap_or_default())
+    let mut finding = Finding::error(Code::WrongPort, message, fix.unwrap_or_default());
+    if !service.cluster_ips.contains(&target.ip()) {
+        finding.severity = Severity::Warning;
+    }
+    finding
 }
 
 /// For a flow to a node's address that the node does not translate: whether a node port was meant.
 pub fn missed_node_port(cluster: &Cluster, node: &str, flow: &NodeFlow) -> Option<Finding> {
     let (snapshot, target) = (cluster.snapshot, flow.destination);
     if let Some(name) = snapshot.services_with_node_port(target.port()).next() {
-        if let Some(link) = cluster.hiding_link(node, flow) {
-            let message = format!(
-                "{} is the cluster address of node {node}, whose node ports do not answer to \
-                 what arrives on the public link {link}",
-                target.ip()
-            );
-            let fix = "Use the node's public address.";
-            return Some(Finding::error(Code::WrongPort, message, fix));
-        }
         let answering = cluster.node_port_addresses(node);
         if answering.contains(&target.ip()) {
             return unanswered_node_port(snapshot, name, flow);
@@ -142,9 +159,11 @@ pub fn missed_node_port(cluster: &Cluster, node: &str, flow: &NodeFlow) -> Optio
         let fix = "Use one of those addresses, or change --public-network.";
         return Some(Finding::error(Code::WrongPort, message, fix));
     }
-    // If the node listens there itself, or may do so, the client probably means that program.
+    // If the node listens there, or may do so, or a pod has that host port, the client means that.
     let mut sockets = snapshot.listeners(node, target.ip())?.iter();
-    if sockets.any(|(_, socket)| socket.port() == target.port()) {
+    if sockets.any(|(_, socket)| socket.port() == target.port())
+        || locate_host_port(cluster, node, target.port()).is_some()
+    {
         return None;
     }
     snapshot.all_services().find_map(|(name, service)| {
@@ -159,8 +178,43 @@ pub fn missed_node_port(cluster: &Cluster, node: &str, flow: &NodeFlow) -> Optio
             better.port()
         );
         let fix = format!("Connect to {better} instead.");
-        Some(Finding::error(Code::WrongPort, message, fix))
+        let mut finding = Finding::error(Code::WrongPort, message, fix);
+        if !snapshot.knows_host_ports(node) {
+            finding.severity = Severity::Warning;
+        }
+        Some(finding)
     })
+}
+
+/// For a connection to a loopback address: whether a node port or a host port was meant.
+pub fn missed_on_loopback(cluster: &Cluster, connection: &Connection) -> Option<Finding> {
+    let (snapshot, flow) = (cluster.snapshot, &connection.flow);
+    let (target, port) = (flow.destination, flow.destination.port());
+    if !target.ip().is_loopback() || flow.source == Source::Outside {
+        return None;
+    }
+    let node = connection.entry?;
+    let fix = match snapshot.services_with_node_port(port).next() {
+        Some(name) => format!(
+            "That is the node port of Service {name}. Connect to it at one of {}.",
+            join(cluster.node_port_addresses(node), ", ")
+        ),
+        None => locate_host_port(cluster, node, port)?,
+    };
+    // Each network namespace has its own loopback, so the client's own address finds its sockets.
+    let own = match connection.client {
+        Some(client) => client.addresses.clone(),
+        None => snapshot.addresses_of(node),
+    };
+    let message = format!("node ports and host ports do not answer on loopback, as at {target}");
+    let Some(sockets) = own.iter().find_map(|own| snapshot.listeners(node, *own)) else {
+        return Some(Finding::warning(Code::WrongPort, message, fix));
+    };
+    let mut sockets = sockets.iter();
+    if sockets.any(|(protocol, socket)| *protocol == flow.protocol && accepts(*socket, target)) {
+        return None;
+    }
+    Some(Finding::error(Code::WrongPort, message, fix))
 }
 
 /// The node answers node ports at this address, but not this one for this protocol and family.

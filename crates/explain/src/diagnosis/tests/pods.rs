@@ -1,11 +1,16 @@
 //! Pods: their addresses, sockets and host ports, and their way out of the cluster.
 
+use std::collections::BTreeSet;
+
 use marline_model::ipam::pool::Pool;
 use marline_model::net::Protocol;
+use marline_model::objects::Name;
 use marline_model::pods::leases::HostPort;
 
 use super::row::{Row, check};
 use super::setup::{Setup, ip, net};
+use crate::Question;
+use crate::inquiry::nodes_involved;
 
 /// Maps TCP port 8443 of n2 to pod web.
 fn host_port(setup: &mut Setup, host_ip: Option<&str>) {
@@ -189,4 +194,99 @@ fn traffic_that_leaves_the_cluster_is_masqueraded_if_its_pool_says_so() {
             says: "198.51.100.7:443\",\n    \"  198.51.100.7:443, not",
         },
     ]);
+}
+
+#[test]
+fn a_host_port_that_is_missed_or_unknown_is_named() {
+    check(&[
+        Row {
+            change: |setup| {
+                host_port(setup, None);
+                setup.name_both_networks();
+            },
+            ask: "10.0.0.2:8443 --from 198.51.100.7",
+            findings: "warning wrong-port",
+            says: "assumes that the packet arrives by another link",
+        },
+        Row {
+            change: |setup| host_port(setup, Some("10.0.0.2")),
+            ask: "203.0.113.2:8443 --from 198.51.100.7",
+            findings: "error target-port-not-listening",
+            says: "Pod default/web has that host port at 10.0.0.2:8443/TCP",
+        },
+        Row {
+            change: |setup| {
+                host_port(setup, Some("10.0.0.2"));
+                setup.service("web").spec.ports[0].port = 8443;
+            },
+            ask: "203.0.113.2:8443 --from 198.51.100.7",
+            findings: "error target-port-not-listening",
+            says: "Pod default/web has that host port",
+        },
+        Row {
+            change: |setup| host_port(setup, Some("::")),
+            ask: "10.0.0.2:8443 --from 198.51.100.7",
+            findings: "error target-port-not-listening",
+            says: "at no address",
+        },
+        Row {
+            change: |setup| setup.seen("n2").report = None,
+            ask: "203.0.113.2:8443 --from 198.51.100.7",
+            findings: "warning agent-stopped, info not-inspected",
+            says: "host ports of node n2",
+        },
+        Row {
+            change: |setup| setup.seen("n2").report = None,
+            ask: "203.0.113.2:80 --from 198.51.100.7",
+            findings: "warning wrong-port, warning agent-stopped, info not-inspected",
+            says: "host ports of node n2",
+        },
+        Row {
+            change: |setup| drop(setup.inspections.remove("n2")),
+            ask: "203.0.113.2:8443 --from 198.51.100.7",
+            findings: "info not-inspected, info not-inspected",
+            says: "host ports of node n2",
+        },
+    ]);
+}
+
+#[test]
+fn node_ports_and_host_ports_do_not_answer_on_loopback() {
+    check(&[
+        Row {
+            change: |_| {},
+            ask: "127.0.0.1:30080",
+            findings: "error wrong-port",
+            says: "node port of Service default/web",
+        },
+        Row {
+            change: |setup| host_port(setup, None),
+            ask: "127.0.0.1:8443 --from node/n2",
+            findings: "error wrong-port",
+            says: "10.0.0.2:8443/TCP",
+        },
+        Row {
+            change: |setup| setup.service("web").spec.ports[0].node_port = Some(22),
+            ask: "127.0.0.1:22",
+            findings: "info not-inspected",
+            says: "127.0.0.1:22",
+        },
+    ]);
+}
+
+#[test]
+fn every_node_that_may_have_an_address_is_inspected() {
+    let mut setup = Setup::healthy();
+    setup.add_node(3);
+    setup.add_pod("ghost", "n1", "192.168.3.5");
+    setup.add_pod("double", "n2", "192.168.3.5");
+    let snapshot = setup.build();
+    let name = Name::new("default", "ghost");
+    for question in [
+        Question::Pod { name, port: None },
+        Question::Address(ip("192.168.3.5")),
+    ] {
+        let nodes = BTreeSet::from_iter(nodes_involved(&snapshot, &question));
+        assert_eq!(Vec::from_iter(nodes), ["n1", "n2", "n3"]);
+    }
 }

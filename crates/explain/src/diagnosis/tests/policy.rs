@@ -216,7 +216,7 @@ fn a_sandbox_that_outlasts_its_pod_keeps_its_policies() {
         },
         ask: "192.168.2.5:8080 --from pod/client",
         findings: "error denied-by-policy",
-        says: "on n2 is isolated",
+        says: "the pod at 192.168.2.5 on n2 is isolated",
     }]);
 }
 
@@ -305,4 +305,14 @@ fn another_plugins_cluster_is_judged_from_the_api() {
             says: "pod web on n2 is isolated for ingress",
         },
     ]);
+}
+
+#[test]
+fn a_suggested_policy_keeps_its_name_from_release_to_release() {
+    check(&[Row {
+        change: |setup| admit(setup, pods("other")),
+        ask: "svc/web --from pod/client",
+        findings: "error denied-by-policy",
+        says: "allow-47050d",
+    }]);
 }

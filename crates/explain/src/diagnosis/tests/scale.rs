@@ -31,16 +31,19 @@ fn ten_thousand_services_on_many_nodes_are_checked_one_by_one() {
         let cluster_ip = Ipv4Addr::from_bits(Ipv4Addr::new(10, 100, 0, 0).to_bits() + number);
         setup.add_service(&name, &cluster_ip.to_string(), None);
         setup.service(&name).endpoints = vec![Endpoint::ready(ip(&address))];
+        setup.service(&name).spec.ports[0].port = 1 + (number / 2) as u16;
+        setup.exposure(&name).external_ips = vec![ip("198.51.100.10")];
     }
     let snapshot = setup.build();
 
     let started = Instant::now();
     let services = overview(&snapshot, |_| {}).services;
     let elapsed = started.elapsed();
-    let findings = services.iter().flat_map(|(_, findings)| findings);
-    assert_eq!(
-        findings.filter(|it| it.code == Code::Isolated).count(),
-        10_001
-    );
+    let count = |code| {
+        let findings = services.iter().flat_map(|(_, findings)| findings);
+        findings.filter(|it| it.code == code).count()
+    };
+    assert_eq!(count(Code::Isolated), 10_001);
+    assert_eq!(count(Code::PortInUse), 5_000);
     assert!(elapsed < Duration::from_secs(60), "{elapsed:?}");
 }

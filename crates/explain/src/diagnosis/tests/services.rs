@@ -1,6 +1,5 @@
 //! Services: endpoints, ports, traffic policies, masquerade and the kernel's rules.
 
-use marline_model::node::address::{Evidence, choose};
 use marline_model::objects::Endpoint;
 
 use super::row::{Row, check};
@@ -16,14 +15,6 @@ fn private_node_ports(setup: &mut Setup) {
     setup.report("n2").node_port_addresses = vec![ip("10.0.0.2")];
 }
 
-/// As with `--cluster-network priv0 --public-network pub0` on n2.
-fn name_both_networks(setup: &mut Setup) {
-    let host = setup.seen("n2").host.clone();
-    let on = |link: &str| choose(&host, link.parse().ok().as_ref(), &Evidence::default()).ok();
-    let report = setup.report("n2");
-    (report.cluster_address, report.public_address) = (on("priv0"), on("pub0"));
-}
-
 /// Service web is the older of the two.
 fn shared_external_ip(setup: &mut Setup) {
     setup.add_service("other", "10.96.0.81", None);
@@ -31,6 +22,10 @@ fn shared_external_ip(setup: &mut Setup) {
     for service in ["web", "other"] {
         setup.exposure(service).external_ips = vec![ip("198.51.100.10")];
     }
+}
+
+fn node_address_as_external_ip(setup: &mut Setup) {
+    setup.exposure("web").external_ips = vec![ip("203.0.113.2")];
 }
 
 fn external_endpoint(setup: &mut Setup) {
@@ -282,13 +277,13 @@ fn node_ports_answer_only_where_the_agent_says() {
             says: "answers node ports on 10.0.0.2, not",
         },
         Row {
-            change: name_both_networks,
+            change: Setup::name_both_networks,
             ask: "10.0.0.2:30080 --from 198.51.100.7",
-            findings: "error wrong-port",
-            says: "on the public link pub0",
+            findings: "warning wrong-port",
+            says: "n2 translates it",
         },
         Row {
-            change: name_both_networks,
+            change: Setup::name_both_networks,
             ask: "10.0.0.2:30080 --from 10.0.0.99",
             findings: "",
             says: "n2 translates it",
@@ -343,7 +338,7 @@ fn a_contested_frontend_goes_to_the_planners_winner() {
             says: "for Service default/web",
         },
         Row {
-            change: |setup| setup.exposure("web").external_ips = vec![ip("203.0.113.2")],
+            change: node_address_as_external_ip,
             ask: "203.0.113.2:80 --from pod/client",
             findings: "",
             says: "n1 translates it",
@@ -398,6 +393,72 @@ fn masquerade_is_the_data_paths() {
             ask: "203.0.113.1:30080 --from pod/web",
             findings: "error no-local-endpoint",
             says: "n1 drops it",
+        },
+    ]);
+}
+
+#[test]
+fn only_a_cluster_ip_refuses_other_ports() {
+    check(&[
+        Row {
+            change: node_address_as_external_ip,
+            ask: "203.0.113.2:22 --from 198.51.100.7",
+            findings: "",
+            says: "it listens there",
+        },
+        Row {
+            change: node_address_as_external_ip,
+            ask: "203.0.113.2:23 --from 198.51.100.7",
+            findings: "error target-port-not-listening",
+            says: "TCP 203.0.113.2:23",
+        },
+        Row {
+            change: shared_external_ip,
+            ask: "198.51.100.10:8080 --from pod/client",
+            findings: "warning wrong-port, info not-inspected",
+            says: "connect to 198.51.100.10:80",
+        },
+    ]);
+}
+
+#[test]
+fn a_lost_frontend_is_a_warning_and_is_never_suggested() {
+    check(&[
+        Row {
+            change: shared_external_ip,
+            ask: "svc/other:80 --from 198.51.100.7",
+            findings: "error cluster-ip-from-outside, warning port-in-use",
+            says: "Give the Service a node port",
+        },
+        Row {
+            change: |setup| {
+                shared_external_ip(setup);
+                setup.service("other").spec.ports[0].node_port = Some(30081);
+            },
+            ask: "svc/other --from 198.51.100.7",
+            findings: "warning port-in-use",
+            says: "to 203.0.113.2:30081/TCP",
+        },
+        Row {
+            change: shared_external_ip,
+            ask: "198.51.100.10",
+            findings: "warning port-in-use, info ping",
+            says: "external IP of Service default/web",
+        },
+        Row {
+            change: shared_external_ip,
+            ask: "",
+            findings: "warning port-in-use",
+            says: "198.51.100.10:80/TCP, but Service default/web has it",
+        },
+        Row {
+            change: |setup| {
+                shared_external_ip(setup);
+                setup.service("other").spec.ports[0].port = 81;
+            },
+            ask: "",
+            findings: "",
+            says: "2 Services",
         },
     ]);
 }

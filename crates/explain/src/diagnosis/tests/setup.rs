@@ -16,6 +16,7 @@ use marline_model::dns::DnsAnswer;
 use marline_model::finding::Finding;
 use marline_model::ipam::pool::{Block, Pool};
 use marline_model::net::{IpFamily, Protocol};
+use marline_model::node::address::{Evidence, choose};
 use marline_model::node::host::{HostAddress, HostRoute, SeenRoute};
 use marline_model::objects::labels::Labels;
 use marline_model::objects::{
@@ -126,6 +127,14 @@ impl Setup {
         self.inspections
             .insert(name.clone(), inspection(&name, private, public));
         self.nodes.insert(name, node);
+    }
+
+    /// As with `--cluster-network priv0 --public-network pub0` on n2.
+    pub fn name_both_networks(&mut self) {
+        let host = self.seen("n2").host.clone();
+        let on = |link: &str| choose(&host, link.parse().ok().as_ref(), &Evidence::default()).ok();
+        let report = self.report("n2");
+        (report.cluster_address, report.public_address) = (on("priv0"), on("pub0"));
     }
 
     /// A Pod with the label `app=NAME` and no sandbox, as one whose status is out of date.

@@ -43,7 +43,7 @@ pub fn deliver(cluster: &Cluster, out: &mut Explanation, hop: &Hop) -> String {
         Some(home) => policy::note_isolation(cluster, out, home, hop.endpoint.ip()),
         None => {}
     }
-    let socket = pods::check_listener(snapshot, out, hop);
+    let socket = pods::check_listener(cluster, out, hop);
     let endpoint = snapshot.describe(hop.endpoint.ip());
     format!("  {}, {endpoint}: {way}; {socket}", hop.endpoint)
 }

@@ -3,7 +3,7 @@
 use std::net::SocketAddr;
 use std::sync::Arc;
 
-use marline_model::finding::Code;
+use marline_model::finding::{Code, Finding, Severity};
 use marline_model::net::Protocol;
 use marline_model::plan::Dnat;
 use marline_model::services::{Dispatch, FrontendType, Source};
@@ -44,6 +44,9 @@ pub fn trace(
         let protocol = protocol.unwrap_or(Protocol::Udp);
         return dns::check_access(cluster, out, client, target.ip(), protocol);
     }
+    if dnat.is_some() {
+        services::check_arrival_link(cluster, out, &connection);
+    }
     match &dnat {
         Some(Dnat::Service(dispatch)) => follow_service(cluster, out, connection, dispatch),
         Some(Dnat::HostPort(pod)) => follow_host_port(cluster, out, connection, *pod),
@@ -70,37 +73,44 @@ fn heading(
     }
 }
 
-/// For a connection that nothing translates: whether it was meant for a Service all the same.
+/// For a connection that nothing translates: says whether it was meant for a Service all the same.
+/// Returns whether its trace ends here.
 fn finds_wrong_destination(
     cluster: &Cluster,
     out: &mut Explanation,
     connection: &Connection,
 ) -> bool {
     let (snapshot, target) = (cluster.snapshot, connection.flow.destination);
-    if let Some((name, service)) = service_meant(snapshot, &connection.flow) {
+    let finding = if let Some((name, service)) = service_meant(cluster, &connection.flow) {
         if service.foreign {
             out.not_inspected(format!(
                 "the rules for Service {name}, which is labelled for another proxy"
             ));
-        } else {
-            out.add(services::wrong_port(snapshot, name, service, target));
+            return true;
         }
+        Some(services::wrong_port(cluster, name, service, target))
     } else if snapshot.service_range_of(target.ip()).is_some() {
         let message = format!(
             "no Service has {}, so packets to it are dropped",
             target.ip()
         );
         let fix = "A Service that was made anew has a new address; use its DNS name.";
-        out.error(Code::NoSuchService, message, fix);
+        Some(Finding::error(Code::NoSuchService, message, fix))
     } else if let Some(node) = snapshot.node_with(target.ip())
         && let Some(finding) = services::missed_node_port(cluster, node, &connection.flow)
     {
         out.hop(format!("  node {node} translates nothing there"));
-        out.add(finding);
+        Some(finding)
     } else {
+        services::missed_on_loopback(cluster, connection)
+    };
+    let Some(finding) = finding else {
         return false;
-    }
-    true
+    };
+    // After a warning, something else may still answer there.
+    let ends_trace = finding.severity != Severity::Warning;
+    out.add(finding);
+    ends_trace
 }
 
 fn follow_service(

@@ -13,6 +13,7 @@ use crate::diagnosis::connection::Connection;
 use crate::diagnosis::explanation::Explanation;
 use crate::diagnosis::planners::Cluster;
 use crate::diagnosis::routing::masquerade_address;
+use crate::diagnosis::services::first_holder;
 use crate::evidence::Snapshot;
 
 /// The connection as it leaves the client. With no client, it starts on the node where the question
@@ -147,21 +148,24 @@ pub fn service_dialled<'a>(
             services.find(|(name, _)| **name == dispatch.service)
         }
         Some(_) => None,
-        None => service_meant(cluster.snapshot, &flow),
+        None => service_meant(cluster, &flow),
     }
 }
 
 /// For a flow that no node translates. A Service that has its port all the same is another proxy's.
+/// The other ports of a node's address stay the node's, even if a Service lists the address.
 pub fn service_meant<'a>(
-    snapshot: &'a Snapshot,
+    cluster: &Cluster<'a>,
     flow: &NodeFlow,
 ) -> Option<(&'a Name, &'a Service)> {
     let has_port = |service: &Service| {
         let mut ports = service.ports.iter();
         ports.any(|port| port.port == flow.destination.port() && port.protocol == flow.protocol)
     };
-    let services = || snapshot.services_at(flow.destination.ip());
-    services()
-        .find(|(_, service)| has_port(service))
-        .or_else(|| services().next())
+    let (snapshot, address) = (cluster.snapshot, flow.destination.ip());
+    let with_port = snapshot.services_at(address).find(|(_, it)| has_port(it));
+    if with_port.is_some() || snapshot.node_with(address).is_some() {
+        return with_port;
+    }
+    first_holder(cluster, address)
 }
