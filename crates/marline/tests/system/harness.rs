@@ -61,7 +61,9 @@ impl Test {
         } else {
             Privilege::UserNamespace
         };
-        (self.run)(&World::enter(Path::new(MARLINE), privilege));
+        // Another build, to see that a test fails on the release that had the fault.
+        let marline = std::env::var_os("MARLINE_TEST_BINARY").unwrap_or(MARLINE.into());
+        (self.run)(&World::enter(Path::new(&marline), privilege));
     }
 
     fn trial(&'static self, has_user_namespaces: bool) -> Trial {
