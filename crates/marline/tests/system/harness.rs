@@ -3,6 +3,7 @@
 use std::path::Path;
 use std::process::{Command, ExitCode};
 
+use clap::Parser;
 use libtest_mimic::{Arguments, Completion, Failed, Trial};
 use marline_testbed::{Privilege, Run, World};
 
@@ -12,6 +13,15 @@ pub struct Test {
     /// Words with spaces between.
     pub needs: &'static str,
     pub run: fn(&World),
+}
+
+/// Like cargo's own harness, and unlike libtest-mimic, this takes several filters.
+#[derive(Parser)]
+struct Options {
+    #[command(flatten)]
+    arguments: Arguments,
+    /// Further filters
+    more: Vec<String>,
 }
 
 /// Set in a child process, to the name of the test that it is to run.
@@ -25,6 +35,12 @@ impl Test {
             self.module.trim_start_matches("system::"),
             self.name
         )
+    }
+
+    fn is_picked_by(&self, words: &[String], exact: bool) -> bool {
+        let name = self.full_name();
+        let picks = |word: &String| name == *word || !exact && name.contains(word);
+        words.is_empty() || words.iter().any(picks)
     }
 
     fn lacks(&self, need: &str) -> bool {
@@ -92,9 +108,17 @@ pub fn run(modules: &[&'static [Test]]) -> ExitCode {
             .run_here();
         return ExitCode::SUCCESS;
     }
+    let Options {
+        mut arguments,
+        more: mut words,
+    } = Options::parse();
+    words.extend(arguments.filter.take());
     let unshare = Command::new("unshare")
         .args(["--user", "--map-root-user", "--net", "true"])
         .finished();
-    let trials = tests.map(|test| test.trial(unshare.code == 0)).collect();
-    libtest_mimic::run(&Arguments::from_args(), trials).exit_code()
+    let trials = tests
+        .filter(|test| test.is_picked_by(&words, arguments.exact))
+        .map(|test| test.trial(unshare.code == 0))
+        .collect();
+    libtest_mimic::run(&arguments, trials).exit_code()
 }
