@@ -7,6 +7,9 @@ use crate::registry::syntax;
 use crate::status::StatusError;
 use crate::store::{Labels, Object};
 
+/// Each object of a list is held against each of them.
+const MAX_TERMS_AND_VALUES: usize = 1000;
+
 /// Which objects of a kind a list or a watch is about.
 #[derive(Debug)]
 pub struct Selection {
@@ -53,6 +56,14 @@ impl Selection {
         labels: &str,
         fields: &str,
     ) -> Result<Self, StatusError> {
+        if [labels, fields]
+            .iter()
+            .any(|it| it.split(',').count() > MAX_TERMS_AND_VALUES)
+        {
+            return Err(StatusError::bad_request(format_args!(
+                "a selector may have {MAX_TERMS_AND_VALUES} terms and values at most"
+            )));
+        }
         let labels = terms(labels, true)
             .into_iter()
             .map(|term| {
@@ -273,6 +284,8 @@ mod tests {
                 "{labels}"
             );
         }
+        let terms = |count| Selection::parse(Kind::Pod, "", &vec!["!a"; count].join(","), "");
+        assert!(terms(1000).is_ok() && terms(1001).is_err());
         for fields in ["spec.nodeName", "spec.type=NodePort"] {
             assert!(
                 Selection::parse(Kind::Pod, "", "", fields).is_err(),

@@ -34,6 +34,7 @@ async fn answer(
     if digest(&SHA256, offered.as_bytes()).as_ref() != secret.as_ref() {
         return empty(StatusCode::NOT_FOUND);
     }
+    marline_tls::note_authenticated(&request);
     let body = Limited::new(request.into_body(), MAX_REVIEW_BYTES)
         .collect()
         .await

@@ -5,4 +5,4 @@ mod authority;
 mod listener;
 
 pub use authority::{Authority, TlsError};
-pub use listener::{Body, Handler, serve};
+pub use listener::{Body, Handler, client_address, note_authenticated, serve};

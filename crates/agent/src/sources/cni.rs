@@ -2,6 +2,7 @@
 
 use std::fs::{self, Permissions};
 use std::io;
+use std::net::Ipv4Addr;
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 use std::rc::Rc;
@@ -9,14 +10,19 @@ use std::time::Duration;
 
 use marline_cni::protocol::{Failure, MAX_MESSAGE_BYTES, Request, short_path};
 use marline_model::plan::Report;
+use marline_seats::{Seat, accept, stranger_seats};
 use serde_json::{Value, json};
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::{UnixListener, UnixStream};
 use tokio::sync::oneshot;
+use tokio::time::timeout;
 
 use crate::agent::{Agent, Question};
 use crate::ipam::{Ipam, add, settle};
 
+/// Those that have not sent their request yet. A node may start all its pods at once.
+const MAX_SILENT_CONNECTIONS: usize = 1024;
+/// For the request to arrive, and again for the reply to be taken.
 const REQUEST_TIME: Duration = Duration::from_secs(10);
 const WITHDRAWAL_TIME: Duration = Duration::from_secs(5);
 
@@ -29,36 +35,34 @@ pub fn bind(state_dir: &Path) -> io::Result<UnixListener> {
 }
 
 pub async fn serve(ipam: Rc<Ipam>, listener: UnixListener) {
+    let seats = stranger_seats(MAX_SILENT_CONNECTIONS);
     loop {
-        let Ok((stream, _)) = listener.accept().await else {
-            tokio::time::sleep(Duration::from_millis(100)).await;
-            continue;
-        };
+        let (stream, _) = accept(|| listener.accept()).await;
         let own_user = rustix::process::geteuid().as_raw();
         if stream.peer_cred().is_ok_and(|peer| peer.uid() == own_user) {
-            tokio::task::spawn_local(converse(ipam.clone(), stream));
+            // All callers are this machine's root, so they count as one client.
+            let seat = seats.take(Ipv4Addr::LOCALHOST.into());
+            tokio::task::spawn_local(converse(ipam.clone(), stream, seat));
         }
     }
 }
 
-async fn converse(ipam: Rc<Ipam>, mut stream: UnixStream) {
+async fn converse(ipam: Rc<Ipam>, mut stream: UnixStream, seat: Seat) {
     let mut line = Vec::new();
     let mut reader = BufReader::new((&mut stream).take(MAX_MESSAGE_BYTES));
-    if !matches!(
-        tokio::time::timeout(REQUEST_TIME, reader.read_until(b'\n', &mut line)).await,
-        Ok(Ok(1..))
-    ) {
+    let read = timeout(REQUEST_TIME, reader.read_until(b'\n', &mut line));
+    if !matches!(seat.hold(read).await, Some(Ok(Ok(1..)))) {
         return;
     }
+    drop(seat);
     let reply = match serde_json::from_slice(&line) {
         Ok(request) => answer(&ipam, request).await,
         Err(error) => Err(Failure::lasting(format!(
             "the agent cannot read the request, which may have {MAX_MESSAGE_BYTES} bytes: {error}"
         ))),
     };
-    let _ = stream
-        .write_all(format!("{}\n", json!(reply)).as_bytes())
-        .await;
+    let reply = format!("{}\n", json!(reply));
+    let _ = timeout(REQUEST_TIME, stream.write_all(reply.as_bytes())).await;
 }
 
 async fn answer(ipam: &Ipam, request: Request) -> Result<Value, Failure> {
@@ -73,10 +77,7 @@ async fn answer(ipam: &Ipam, request: Request) -> Result<Value, Failure> {
         Request::AwaitWithdrawal(addresses) => {
             let (done, withdrawn) = oneshot::channel();
             agent.ask(Question::AwaitWithdrawal(addresses, done));
-            if tokio::time::timeout(WITHDRAWAL_TIME, withdrawn)
-                .await
-                .is_err()
-            {
+            if timeout(WITHDRAWAL_TIME, withdrawn).await.is_err() {
                 return Err(Failure::lasting(
                     "a Service still sends connections to the pod",
                 ));

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use http::StatusCode;
 use marline_model::config::Config;
+use marline_seats::stranger_seats;
 use serde_json::json;
 use tokio::runtime::Handle;
 
@@ -13,9 +14,13 @@ use super::state::Status;
 use crate::error::Error;
 use crate::threads::background;
 
+/// On both ports together.
+const MAX_CONNECTIONS: usize = 256;
+
 /// Returns the runtime that serves them.
 pub fn serve(config: &Config, status: &Arc<Status>) -> Result<Handle, Error> {
     let runtime = background("status").map_err(Error::Setup)?;
+    let seats = stranger_seats(MAX_CONNECTIONS);
     let listen = |address: SocketAddr, flag, answer: fn(&Status, &str) -> Reply| {
         let listener = bind(address).map_err(|cause| Error::Listen {
             address,
@@ -25,6 +30,7 @@ pub fn serve(config: &Config, status: &Arc<Status>) -> Result<Handle, Error> {
         let status = status.clone();
         runtime.spawn(super::http::serve(
             listener,
+            seats.clone(),
             Arc::new(move |path| answer(&status, path)),
         ));
         Ok::<_, Error>(())

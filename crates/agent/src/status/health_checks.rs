@@ -9,17 +9,31 @@ use std::time::Duration;
 use marline_model::finding::{Code, Finding, Topic};
 use marline_model::objects::Name;
 use marline_model::services::HealthCheck;
+use marline_seats::{Seats, descriptor_limit, stranger_seats};
 use serde_json::json;
 use tokio::runtime::Handle;
+use tokio::sync::Semaphore;
 use tokio::task::JoinHandle;
 
 use super::http::{Reply, bind, health_code, reply, serve};
 use super::state::Status;
 
+/// On all ports together. A balancer may probe every port at the same moment.
+const MAX_CONNECTIONS: usize = 1024;
+const BIND_RETRY: Duration = Duration::from_secs(1);
+
 pub struct HealthChecks {
-    status: Arc<Status>,
+    shared: Arc<Shared>,
     runtime: Handle,
     listeners: HashMap<Name, Listener>,
+}
+
+/// What all ports have in common.
+struct Shared {
+    status: Arc<Status>,
+    connections: Seats,
+    /// Each port takes a descriptor, and together they may take half of the process's.
+    ports: Semaphore,
 }
 
 struct Listener {
@@ -30,8 +44,13 @@ struct Listener {
 
 impl HealthChecks {
     pub fn new(status: Arc<Status>, runtime: Handle) -> Self {
-        HealthChecks {
+        let shared = Shared {
             status,
+            connections: stranger_seats(MAX_CONNECTIONS),
+            ports: Semaphore::new((descriptor_limit() / 2).min(u16::MAX.into())),
+        };
+        HealthChecks {
+            shared: Arc::new(shared),
             runtime,
             listeners: HashMap::new(),
         }
@@ -63,7 +82,7 @@ impl HealthChecks {
     fn open(&mut self, service: &Name, check: &HealthCheck) {
         let count = Arc::new(AtomicUsize::new(check.local_endpoints));
         let serving = listen(
-            self.status.clone(),
+            self.shared.clone(),
             service.clone(),
             check.port,
             count.clone(),
@@ -79,30 +98,34 @@ impl HealthChecks {
     fn close(&mut self, service: &Name) {
         if let Some(listener) = self.listeners.remove(service) {
             listener.task.abort();
-            self.status
+            self.shared
+                .status
                 .set_finding(Topic::HealthCheckPort(service.clone()), None);
         }
     }
 }
 
-async fn listen(status: Arc<Status>, service: Name, port: u16, count: Arc<AtomicUsize>) {
-    let listener = loop {
-        let bound = bind((Ipv4Addr::UNSPECIFIED, port).into());
-        let finding = bound.as_ref().err().map(|error| {
-            Finding::error(
-                Code::PortInUse,
-                format!("cannot open health check port {port} of Service {service}: {error}"),
-                "Stop what listens there.",
-            )
-        });
-        status.set_finding(Topic::HealthCheckPort(service.clone()), finding);
-        match bound {
-            Ok(listener) => break listener,
-            Err(_) => tokio::time::sleep(Duration::from_secs(1)).await,
-        }
+async fn listen(shared: Arc<Shared>, service: Name, port: u16, count: Arc<AtomicUsize>) {
+    let status = shared.status.clone();
+    let topic = || Topic::HealthCheckPort(service.clone());
+    let (listener, _descriptor) = loop {
+        let (cause, fix) = match shared.ports.try_acquire() {
+            Ok(descriptor) => match bind((Ipv4Addr::UNSPECIFIED, port).into()) {
+                Ok(listener) => break (listener, descriptor),
+                Err(error) => (error.to_string(), "Stop what listens there."),
+            },
+            Err(_) => (
+                "such ports have half of the agent's file descriptors already".to_owned(),
+                "Raise the agent's hard limit on open files.",
+            ),
+        };
+        let message = format!("cannot open health check port {port} of Service {service}: {cause}");
+        status.set_finding(topic(), Some(Finding::error(Code::PortInUse, message, fix)));
+        tokio::time::sleep(BIND_RETRY).await;
     };
+    status.set_finding(topic(), None);
     let handler = move |_: &str| answer(&service, count.load(Ordering::Relaxed), status.is_alive());
-    serve(listener, Arc::new(handler)).await;
+    serve(listener, shared.connections.clone(), Arc::new(handler)).await;
 }
 
 fn answer(service: &Name, endpoints: usize, healthy: bool) -> Reply {

@@ -9,10 +9,9 @@ use std::time::Duration;
 use http::{Response, StatusCode, header};
 use http_body_util::Full;
 use hyper_util::rt::{TokioIo, TokioTimer};
+use marline_seats::{Seats, accept};
 use tokio::net::TcpListener;
-use tokio::sync::Semaphore;
 
-const MAX_CONNECTIONS: usize = 64;
 const CONNECTION_TIME: Duration = Duration::from_secs(5);
 
 pub type Reply = Response<Full<bytes::Bytes>>;
@@ -48,19 +47,16 @@ pub fn reply(code: StatusCode, content_type: &'static str, body: String) -> Repl
 }
 
 /// Plain HTTP, one request a connection, answered by path alone.
-pub async fn serve(listener: std::net::TcpListener, answer: Handler) {
+pub async fn serve(listener: std::net::TcpListener, seats: Seats, answer: Handler) {
     let Ok(listener) = listener
         .set_nonblocking(true)
         .and_then(|()| TcpListener::from_std(listener))
     else {
         return;
     };
-    let permits = Arc::new(Semaphore::new(MAX_CONNECTIONS));
-    while let Ok(permit) = permits.clone().acquire_owned().await {
-        let Ok((stream, _)) = listener.accept().await else {
-            tokio::time::sleep(Duration::from_millis(100)).await;
-            continue;
-        };
+    loop {
+        let (stream, client) = accept(|| listener.accept()).await;
+        let seat = seats.take(client.ip());
         let answer = answer.clone();
         tokio::spawn(async move {
             let service = hyper::service::service_fn(move |request| {
@@ -71,8 +67,7 @@ pub async fn serve(listener: std::net::TcpListener, answer: Handler) {
                 .keep_alive(false)
                 .max_buf_size(16 << 10)
                 .serve_connection(TokioIo::new(stream), service);
-            let _ = tokio::time::timeout(CONNECTION_TIME, connection).await;
-            drop(permit);
+            let _ = tokio::time::timeout(CONNECTION_TIME, seat.hold(connection)).await;
         });
     }
 }

@@ -2,6 +2,7 @@
 
 use std::sync::{Arc, PoisonError, RwLock};
 
+use marline_seats::Seats;
 use tokio::sync::Semaphore;
 
 use crate::credentials::Credentials;
@@ -13,13 +14,16 @@ pub const MAX_WATCHES: usize = 300;
 /// This many are reserved for watches of whole collections. Each `marline run` watches its one Pod,
 /// and many of them must not lock the agents out.
 pub const RESERVED_WATCHES: usize = 100;
+/// Large request bodies that may be arriving at once.
+const MAX_UPLOADS: usize = 4;
 
 pub struct Api {
     pub store: Store,
     pub credentials: Credentials,
     settings: RwLock<Arc<Settings>>,
-    pub watches: Arc<Semaphore>,
-    /// Bytes of request bodies that may be in memory at once.
+    pub watches: Seats,
+    pub uploads: Seats,
+    /// Bytes of request bodies that may be parsed or waiting for the writer at once.
     pub body_budget: Arc<Semaphore>,
 }
 
@@ -29,7 +33,8 @@ impl Api {
             store,
             credentials,
             settings: RwLock::new(Arc::new(settings)),
-            watches: Arc::new(Semaphore::new(MAX_WATCHES)),
+            watches: Seats::new(MAX_WATCHES),
+            uploads: Seats::new(MAX_UPLOADS),
             body_budget: Arc::new(Semaphore::new(2 * crate::format::MAX_BYTES)),
         }
     }

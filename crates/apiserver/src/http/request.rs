@@ -1,6 +1,7 @@
 //! What a request's path, query and headers ask for.
 
 use std::collections::HashMap;
+use std::net::IpAddr;
 
 use bytes::Bytes;
 use http::{StatusCode, header};
@@ -18,6 +19,7 @@ use crate::store::key;
 pub type RequestBody = UnsyncBoxBody<Bytes, hyper::Error>;
 
 pub struct RequestInfo {
+    pub client: IpAddr,
     pub kind: Kind,
     /// Empty for all namespaces, and for a kind that has none.
     pub namespace: String,
@@ -85,6 +87,7 @@ impl RequestInfo {
         let preferred = header(header::ACCEPT).split(',').next().unwrap_or_default();
         let content_type = header(header::CONTENT_TYPE).split(';').next();
         Ok(RequestInfo {
+            client: marline_tls::client_address(head),
             kind,
             namespace: namespace.to_owned(),
             name: name.to_owned(),

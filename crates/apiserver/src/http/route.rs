@@ -42,6 +42,7 @@ async fn route(
             "Unauthorized",
         ));
     }
+    marline_tls::note_authenticated(&request);
     let (head, body) = request.into_parts();
     if head.method == Method::GET {
         if matches!(head.uri.path(), "/healthz" | "/livez" | "/readyz") {

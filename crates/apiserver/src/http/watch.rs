@@ -5,9 +5,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use http::Response;
+use marline_seats::Seat;
 use marline_tls::Body;
 use serde_json::{Value, json};
-use tokio::sync::{OwnedSemaphorePermit, watch};
+use tokio::sync::watch;
 use tokio::time::{Instant, sleep_until};
 
 use super::api::{Api, MAX_WATCHES, RESERVED_WATCHES};
@@ -34,21 +35,26 @@ struct Watch {
     next_bookmark: Instant,
     end: Instant,
     ended: bool,
-    _permit: OwnedSemaphorePermit,
+}
+
+fn take_seat(api: &Api, request: &RequestInfo) -> Result<Seat, StatusError> {
+    let (most, reservation) = if request.text("fieldSelector").contains("metadata.name=") {
+        (
+            MAX_WATCHES - RESERVED_WATCHES,
+            ", and the rest are not for single objects",
+        )
+    } else {
+        (MAX_WATCHES, "")
+    };
+    let seat = api.watches.try_take_within(request.client, most);
+    seat.ok_or_else(|| {
+        StatusError::too_many(format_args!("{most} watches are open already{reservation}"))
+    })
 }
 
 pub fn start(api: Arc<Api>, request: RequestInfo) -> Result<Response<Body>, StatusError> {
-    let is_of_one = request.text("fieldSelector").contains("metadata.name=");
-    if is_of_one && api.watches.available_permits() <= RESERVED_WATCHES {
-        let most = MAX_WATCHES - RESERVED_WATCHES;
-        return Err(StatusError::too_many(format_args!(
-            "{most} watches are open already, and the rest are not for single objects"
-        )));
-    }
-    let permit = api.watches.clone().try_acquire_owned().map_err(|_| {
-        StatusError::too_many(format_args!("{MAX_WATCHES} watches are open already"))
-    })?;
     let selection = request.selection()?;
+    let seat = take_seat(&api, &request)?;
     let changed = api.store.subscribe(request.kind);
     let view = api.store.view();
     let (revision, initial) = match request.number("resourceVersion")? {
@@ -78,12 +84,24 @@ pub fn start(api: Arc<Api>, request: RequestInfo) -> Result<Response<Body>, Stat
         next_bookmark,
         end,
         ended: false,
-        _permit: permit,
     };
     Ok(streamed(futures_util::stream::unfold(
-        watch,
-        |mut watch| async { Some((watch.next_chunk().await?, watch)) },
+        Some((watch, seat)),
+        next_while_seated,
     )))
+}
+
+type Running = Option<(Watch, Seat)>;
+
+async fn next_while_seated(running: Running) -> Option<(Vec<u8>, Running)> {
+    let (mut watch, seat) = running?;
+    if let Some(chunk) = seat.hold(watch.next_chunk()).await {
+        return Some((chunk?, Some((watch, seat))));
+    }
+    let error = StatusError::too_many("this client has the most watches, and another needs one");
+    let mut chunk = Vec::new();
+    event(&mut chunk, "ERROR", &to_json(&error.to_status()));
+    Some((chunk, None))
 }
 
 fn event(chunk: &mut Vec<u8>, verb: &str, object: &[u8]) {

@@ -1,5 +1,6 @@
 //! POST, PUT, PATCH and DELETE: from a body to a call on the registry.
 
+use std::net::IpAddr;
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -8,6 +9,7 @@ use http_body_util::{BodyExt, LengthLimitError, Limited};
 use hyper::body::Body as _;
 use marline_tls::Body;
 use serde_json::{Value, json};
+use tokio::sync::SemaphorePermit;
 
 use super::Api;
 use super::request::{RequestBody, RequestInfo};
@@ -20,6 +22,8 @@ use crate::status::StatusError;
 use crate::{controllers, patch};
 
 const BODY_TIME: Duration = Duration::from_secs(30);
+/// Up to this size, the limit on connections is bound enough for bodies that are arriving.
+const SMALL_BODY_BYTES: u64 = 32 << 10;
 const MAX_WARNINGS: usize = 20;
 const APPLY: &str = "application/apply-patch+yaml";
 
@@ -40,12 +44,7 @@ pub async fn handle(
     body: RequestBody,
 ) -> Result<Response<Body>, StatusError> {
     let verb = choose_verb(&method, &request)?;
-    let expected = body.size_hint().exact().unwrap_or(u64::MAX);
-    let permit = api
-        .body_budget
-        .acquire_many(expected.min(MAX_BYTES as u64) as u32);
-    let _permit = permit.await.map_err(StatusError::internal)?;
-    let bytes = read_body(body).await?;
+    let (bytes, _permit) = receive(api, request.client, body).await?;
     let (body, repeated_fields) = match method {
         Method::DELETE if bytes.is_empty() => (json!({}), Vec::new()),
         Method::DELETE => decode(&definitions::DELETE_OPTIONS, &request.content_type, &bytes)?,
@@ -105,6 +104,29 @@ fn choose_verb(method: &Method, request: &RequestInfo) -> Result<Verb, StatusErr
         }
     };
     Ok(verb)
+}
+
+/// The budget is charged once the body is whole, so that nobody waits for a client that stalls.
+async fn receive(
+    api: &Api,
+    client: IpAddr,
+    body: RequestBody,
+) -> Result<(Bytes, SemaphorePermit<'_>), StatusError> {
+    let is_small = body
+        .size_hint()
+        .exact()
+        .is_some_and(|size| size <= SMALL_BODY_BYTES);
+    let (bytes, _seat) = if is_small {
+        (read_body(body).await?, None)
+    } else {
+        let seat = api.uploads.wait_for(client).await;
+        let bytes = seat.hold(read_body(body)).await.ok_or_else(|| {
+            StatusError::too_many("this client sends the most large requests, and another waits")
+        })?;
+        (bytes?, Some(seat))
+    };
+    let permit = api.body_budget.acquire_many(bytes.len() as u32).await;
+    Ok((bytes, permit.map_err(StatusError::internal)?))
 }
 
 async fn read_body(body: RequestBody) -> Result<Bytes, StatusError> {

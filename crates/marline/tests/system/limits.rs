@@ -225,13 +225,13 @@ fn strangers_cannot_use_up_the_apis_connections(world: &World) {
     let (_daemon, api) = start(world, "n1", 11, "");
     let connect = |_| TcpStream::connect("10.68.48.11:6443").unwrap();
     let mut open: Vec<_> = (0..401).map(connect).collect();
-    open[400]
+    open[0]
         .set_read_timeout(Some(Duration::from_secs(5)))
         .unwrap();
-    assert_eq!(open[400].read(&mut [0]).unwrap(), 0);
-    open[399].set_nonblocking(true).unwrap();
+    assert_eq!(open[0].read(&mut [0]).unwrap(), 0);
+    open[1].set_nonblocking(true).unwrap();
     assert_eq!(
-        open[399].read(&mut [0]).unwrap_err().kind(),
+        open[1].read(&mut [0]).unwrap_err().kind(),
         ErrorKind::WouldBlock
     );
     api.create(&service("a", json!({})));

@@ -47,6 +47,7 @@ mod renumbering;
 mod run;
 mod sctp;
 mod services;
+mod shares;
 mod snapshots;
 mod tenant;
 mod tenant_edges;
@@ -75,6 +76,7 @@ fn main() -> ExitCode {
         kubectl::TESTS,
         api::TESTS,
         limits::TESTS,
+        shares::TESTS,
         services::TESTS,
         flows::TESTS,
         sctp::TESTS,
