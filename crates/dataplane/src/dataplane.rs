@@ -74,7 +74,7 @@ impl Dataplane {
         // A first request fails early if the process lacks the rights, or the kernel nftables.
         nftables.generation()?;
         Ok(Dataplane {
-            rule_monitor: nftables::Monitor::open(&nftables)?,
+            rule_monitor: monitor::open_for_rules(&nftables)?,
             route_monitor: route::Monitor::open(&routing)?,
             nftables,
             routing,

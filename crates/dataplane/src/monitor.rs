@@ -23,6 +23,24 @@ pub struct Observed {
     pub overrun: bool,
 }
 
+/// How the name of each of marline's tables starts.
+const TABLE_PREFIX: [u8; 4] = *b"marl";
+
+pub fn open_for_rules(
+    own: &nftables::Nftables,
+) -> Result<nftables::Monitor, marline_netlink::Error> {
+    debug_assert!(
+        TABLES
+            .iter()
+            .all(|name| name.as_bytes().starts_with(&TABLE_PREFIX))
+    );
+    let monitor = nftables::Monitor::open(own)?;
+    if let Err(error) = monitor.ignore_other_elements(own, TABLE_PREFIX) {
+        tracing::info!("{error}; a large change to another firewall's set will cause a resync");
+    }
+    Ok(monitor)
+}
+
 /// Requests a resync of each of marline's tables that may have changed. Returns whether any has.
 pub fn drain_rules(
     monitor: &mut nftables::Monitor,

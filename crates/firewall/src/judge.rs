@@ -121,7 +121,7 @@ mod tests {
             let port = |inverted| Test {
                 part: Part::Port,
                 mask: Vec::new(),
-                ranges: vec![(vec![0, 50], vec![0, 60])],
+                ranges: [(vec![0, 50], vec![0, 60])].into(),
                 inverted,
             };
             Rule {

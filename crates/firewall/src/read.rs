@@ -1,5 +1,7 @@
 //! Reads other software's input and forward filters.
 
+use std::collections::HashMap;
+
 use marline_model::net::{IpFamily, TABLES};
 use marline_netlink::nftables::{
     ChainInfo, Condition, Field, HookPoint, Nftables, Operand, RuleInfo, SetInfo, TableId, Value,
@@ -8,7 +10,7 @@ use marline_netlink::nftables::{
 use marline_netlink::{Error, Family};
 
 use crate::packet::{IPS_DST_NAT, Part};
-use crate::ruleset::{Action, BaseChain, Firewall, Rule, Test};
+use crate::ruleset::{Action, BaseChain, Firewall, Ranges, Rule, Test};
 
 const FAMILIES: [(IpFamily, Family); 2] = [(IpFamily::V4, Family::V4), (IpFamily::V6, Family::V6)];
 
@@ -36,6 +38,7 @@ pub fn read(kernel: &mut Nftables) -> Result<Vec<Firewall>, Error> {
                 table: &table,
                 family: kernel_family,
                 sets: &sets,
+                elements: HashMap::new(),
             };
             let mut firewall = Firewall {
                 table: table.to_string(),
@@ -76,13 +79,13 @@ fn action(verdict: &Verdict) -> Action {
     }
 }
 
-type Ranges = Vec<(Vec<u8>, Vec<u8>)>;
-
 struct TableReader<'a> {
     kernel: &'a mut Nftables,
     table: &'a TableId,
     family: Family,
     sets: &'a [SetInfo],
+    /// Of the sets that have been read.
+    elements: HashMap<String, Ranges>,
 }
 
 impl TableReader<'_> {
@@ -97,12 +100,11 @@ impl TableReader<'_> {
                     }
                 }
                 Values::Between(first, last) => {
-                    tests.push(self.test(condition, vec![(first.clone(), last.clone())]))
+                    tests.push(self.test(condition, [(first.clone(), last.clone())].into()))
                 }
                 Values::InSet(set) if self.is_readable(condition, set) => {
-                    let keys = self.kernel.elements(self.table, set)?.into_iter();
-                    let ranges = keys.map(|(key, _)| (key.bytes().into(), key.bytes().into()));
-                    tests.push(self.test(condition, ranges.collect()));
+                    let ranges = self.elements_of(set)?;
+                    tests.push(self.test(condition, ranges));
                 }
                 Values::InVerdictMap(map) => return self.branches(tests, condition, map),
                 _ => tests.push(None),
@@ -116,6 +118,18 @@ impl TableReader<'_> {
             .map(|action| Rule { tests, action })
             .into_iter()
             .collect())
+    }
+
+    fn elements_of(&mut self, set: &str) -> Result<Ranges, Error> {
+        if let Some(known) = self.elements.get(set) {
+            return Ok(known.clone());
+        }
+        let keys = self.kernel.elements(self.table, set)?.into_iter();
+        let ranges: Ranges = keys
+            .map(|(key, _)| (key.bytes().into(), key.bytes().into()))
+            .collect();
+        self.elements.insert(set.to_owned(), ranges.clone());
+        Ok(ranges)
     }
 
     fn is_readable(&self, condition: &Condition, name: &str) -> bool {
@@ -135,7 +149,7 @@ impl TableReader<'_> {
         let (readable, mut rules) = (self.is_readable(condition, map), Vec::new());
         for (key, value) in self.kernel.elements(self.table, map)? {
             if let Value::Verdict(verdict) = value {
-                let own = self.test(condition, vec![(key.bytes().into(), key.bytes().into())]);
+                let own = self.test(condition, [(key.bytes().into(), key.bytes().into())].into());
                 rules.push(Rule {
                     tests: [&tests[..], &[own.filter(|_| readable)]].concat(),
                     action: action(&verdict),
@@ -151,7 +165,9 @@ impl TableReader<'_> {
             None if condition.operand == Operand::StateAndStatus => Part::Connection,
             Some(Field::CtState) => Part::Connection,
             Some(Field::CtStatus) if mask == IPS_DST_NAT.to_ne_bytes() => {
-                let all = ranges.iter_mut().flat_map(|(first, last)| [first, last]);
+                let all = Ranges::make_mut(&mut ranges)
+                    .iter_mut()
+                    .flat_map(|(first, last)| [first, last]);
                 // The status is the part's second word, so the state before it is masked out.
                 for bytes in all.chain([&mut mask]) {
                     bytes.splice(..0, [0; 4]);

@@ -2,6 +2,7 @@
 //! sends them as JSON.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use marline_model::net::IpFamily;
 use serde::{Deserialize, Serialize};
@@ -36,13 +37,16 @@ pub struct Rule {
     pub action: Action,
 }
 
+/// All rules that name one set share its elements.
+pub type Ranges = Arc<[(Vec<u8>, Vec<u8>)]>;
+
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Test {
     pub part: Part,
     pub mask: Vec<u8>,
     /// The first and the last value of each. A value that is shorter than the part is compared
     /// with the part's first bytes, which is how nftables matches a prefix.
-    pub ranges: Vec<(Vec<u8>, Vec<u8>)>,
+    pub ranges: Ranges,
     pub inverted: bool,
 }
 
@@ -77,7 +81,7 @@ impl Test {
             *byte &= mask;
         }
         let mut inside = false;
-        for (first, last) in &self.ranges {
+        for (first, last) in self.ranges.iter() {
             inside |= (&first[..]..=&last[..]).contains(&bytes.get(..first.len())?);
         }
         Some(inside != self.inverted)

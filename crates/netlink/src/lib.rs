@@ -6,6 +6,7 @@
 pub mod conntrack;
 mod error;
 mod family;
+mod filter;
 #[cfg(test)]
 mod fuzz;
 mod message;

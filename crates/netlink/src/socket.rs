@@ -9,6 +9,7 @@ use rustix::net::netlink::SocketAddrNetlink;
 use rustix::net::{self, AddressFamily, Protocol, RecvFlags, SendFlags, SocketFlags, SocketType};
 
 use crate::error::{Error, last_errno};
+use crate::filter;
 use crate::message::{self, Attributes, Message, Writer};
 use crate::uapi::netlink::*;
 use crate::uapi::structs::{Header, nlmsghdr};
@@ -110,17 +111,22 @@ impl Socket {
 
     /// Has the kernel drop the notifications that `writer`'s own requests cause.
     pub fn ignore_echoes_of(&self, writer: &Self) -> Result<(), Error> {
-        let port = SocketAddrNetlink::try_from(net::getsockname(&writer.fd)?)?.pid();
-        let mut filter = drop_messages_from(port);
-        let program = libc::sock_fprog {
-            len: filter.len() as u16,
-            filter: filter.as_mut_ptr(),
-        };
-        self.set_option(libc::SOL_SOCKET, libc::SO_ATTACH_FILTER, &program)?;
+        self.filter(writer, &[])?;
         let size = NOTIFICATION_BUFFER;
         net::sockopt::set_socket_recv_buffer_size_force(&self.fd, size)
             .or_else(|_| net::sockopt::set_socket_recv_buffer_size(&self.fd, size))?;
         Ok(())
+    }
+
+    /// Replaces the filter with one that drops `writer`'s echoes, and then what `rest` drops.
+    pub fn filter(&self, writer: &Self, rest: &[libc::sock_filter]) -> Result<(), Error> {
+        let port = SocketAddrNetlink::try_from(net::getsockname(&writer.fd)?)?.pid();
+        let mut filter = filter::drop_echoes(port, rest);
+        let program = libc::sock_fprog {
+            len: filter.len() as u16,
+            filter: filter.as_mut_ptr(),
+        };
+        self.set_option(libc::SOL_SOCKET, libc::SO_ATTACH_FILTER, &program)
     }
 
     /// Numbers the messages in `bytes`, sends them, and returns the first one's number.
@@ -247,32 +253,6 @@ impl Socket {
             }
         }
     }
-}
-
-/// A classic BPF socket filter that drops the messages whose `nlmsg_pid` is `port`.
-fn drop_messages_from(port: u32) -> [libc::sock_filter; 4] {
-    use libc::{BPF_ABS, BPF_JEQ, BPF_JMP, BPF_K, BPF_LD, BPF_RET, BPF_W};
-    // A filter returns how many bytes of the message to keep.
-    const DROP: u32 = 0;
-    const KEEP: u32 = u32::MAX;
-    let statement = |code: u32, k| libc::sock_filter {
-        code: code as u16,
-        jt: 0,
-        jf: 0,
-        k,
-    };
-    let nlmsg_pid = offset_of!(libc::nlmsghdr, nlmsg_pid) as u32;
-    // Classic BPF loads words as big-endian.
-    let skip_one_if_other_port = libc::sock_filter {
-        jf: 1,
-        ..statement(BPF_JMP | BPF_JEQ | BPF_K, port.to_be())
-    };
-    [
-        statement(BPF_LD | BPF_W | BPF_ABS, nlmsg_pid),
-        skip_one_if_other_port,
-        statement(BPF_RET | BPF_K, DROP),
-        statement(BPF_RET | BPF_K, KEEP),
-    ]
 }
 
 /// The outcome in an `NLMSG_ERROR` or `NLMSG_DONE`, which begins with 0 or a negated `errno`.

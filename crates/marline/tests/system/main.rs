@@ -94,6 +94,7 @@ fn main() -> ExitCode {
         explain::addresses::TESTS,
         explain::faults::TESTS,
         explain::firewalls::TESTS,
+        explain::large_firewall::TESTS,
         explain::map::TESTS,
         explain::paths::TESTS,
     ])

@@ -11,7 +11,8 @@ use crate::message::Message;
 use crate::socket::Socket;
 use crate::uapi::netfilter::NFNLGRP_NFTABLES;
 use crate::uapi::nftables::*;
-use crate::{Error, Overrun};
+use crate::uapi::structs::{Header, nfgenmsg, nlmsghdr};
+use crate::{Error, Overrun, filter};
 
 #[derive(Debug)]
 pub struct Change {
@@ -29,6 +30,17 @@ impl Monitor {
         monitor.0.ignore_echoes_of(&own.socket)?;
         monitor.listen(true)?;
         Ok(monitor)
+    }
+
+    /// Leaves out most changes to the elements of tables whose names do not start with `prefix`. A
+    /// blocklist that is loaded would otherwise overrun the socket.
+    pub fn ignore_other_elements(&self, own: &Nftables, prefix: [u8; 4]) -> Result<(), Error> {
+        let types = [NFT_MSG_NEWSETELEM, NFT_MSG_DELSETELEM].map(framing::message_type);
+        // The table's name is the first attribute.
+        let name = nlmsghdr::LEN + nfgenmsg::LEN + size_of::<libc::nlattr>();
+        self.0
+            .filter(&own.socket, &filter::drop_all_without(types, name, prefix))
+            .map_err(|error| error.during("filter nftables notifications"))
     }
 
     /// While anyone listens, the kernel allocates a page for every element written, so it pays

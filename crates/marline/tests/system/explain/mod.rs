@@ -4,6 +4,7 @@ pub mod addresses;
 mod case;
 pub mod faults;
 pub mod firewalls;
+pub mod large_firewall;
 pub mod map;
 pub mod paths;
 
