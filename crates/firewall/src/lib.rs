@@ -4,6 +4,7 @@
 //! rules that would mend it. A test that cannot be judged is followed both ways.
 
 mod advice;
+mod command;
 mod judge;
 mod packet;
 mod read;

@@ -5,7 +5,7 @@ use std::io::{IsTerminal, Write};
 use std::process::ExitCode;
 
 use marline_model::finding::{Finding, Severity};
-use marline_model::text::inert;
+use marline_model::text::{acts, inert};
 use serde::Serialize;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, clap::ValueEnum)]
@@ -17,7 +17,7 @@ pub enum Format {
     Yaml,
 }
 
-fn inert_lines(text: impl Display) -> String {
+pub fn inert_lines(text: impl Display) -> String {
     text.to_string()
         .split('\n')
         .map(inert)
@@ -34,6 +34,24 @@ pub fn say(text: impl Display) {
     write(&inert_lines(text));
 }
 
+/// On stderr.
+pub fn remark(text: impl Display) {
+    let _ = writeln!(std::io::stderr(), "{}", inert_lines(text));
+}
+
+/// JSON may hold some characters unescaped that a terminal acts on. They occur only in strings.
+fn inert_json(json: &str) -> String {
+    let mut escaped = String::with_capacity(json.len());
+    for c in json.chars() {
+        if acts(c) && c != '\n' {
+            escaped += &format!("\\u{:04x}", u32::from(c));
+        } else {
+            escaped.push(c);
+        }
+    }
+    escaped
+}
+
 pub fn complain(error: &anyhow::Error) {
     let mut text = error.to_string();
     for cause in error.chain().skip(1).map(ToString::to_string) {
@@ -41,17 +59,15 @@ pub fn complain(error: &anyhow::Error) {
             text = format!("{text}: {cause}");
         }
     }
-    let _ = writeln!(std::io::stderr(), "marline: {}", inert_lines(text));
+    remark(format_args!("marline: {text}"));
 }
 
 impl Format {
     /// Prints `value` as data, or calls `text`.
     pub fn print(self, value: &impl Serialize, text: impl FnOnce()) -> anyhow::Result<()> {
         match self {
-            Format::Json => write(&serde_json::to_string_pretty(value)?),
-            Format::Yaml => {
-                write(marline_yaml::to_string(&serde_json::to_value(value)?)?.trim_end())
-            }
+            Format::Json => write(&inert_json(&serde_json::to_string_pretty(value)?)),
+            Format::Yaml => say(marline_yaml::to_string(&serde_json::to_value(value)?)?.trim_end()),
             Format::Text | Format::Wide => text(),
         }
         Ok(())

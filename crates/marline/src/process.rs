@@ -1,5 +1,6 @@
 //! What every long-running command needs from its process: logs, a runtime, and a clean stop.
 
+use std::fmt;
 use std::io::IsTerminal;
 use std::pin::{Pin, pin};
 use std::process::ExitCode;
@@ -9,12 +10,27 @@ use rustix::process::{Resource, getrlimit, setrlimit};
 use tokio::runtime::Runtime;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tracing::Level;
+use tracing::field::Field;
+use tracing_subscriber::field::MakeExt;
+use tracing_subscriber::fmt::format::{Writer, debug_fn};
 use tracing_subscriber::layer::SubscriberExt;
+
+use crate::output::inert_lines;
+
+/// Messages quote what other software has named. Their further lines are indented, so that none
+/// can pass for an entry of its own.
+fn write_field(out: &mut Writer<'_>, field: &Field, value: &dyn fmt::Debug) -> fmt::Result {
+    if field.name() != "message" {
+        write!(out, "{field}=")?;
+    }
+    out.write_str(&inert_lines(format_args!("{value:?}")).replace('\n', "\n  "))
+}
 
 pub fn start_logging(level: Level) {
     let colour = std::io::stderr().is_terminal() && std::env::var_os("NO_COLOR").is_none();
     let filter = tracing_subscriber::filter::Targets::new().with_target("marline", level);
     let format = tracing_subscriber::fmt::layer()
+        .fmt_fields(debug_fn(write_field).delimited(" "))
         .with_writer(std::io::stderr)
         .with_ansi(colour)
         .with_target(false)

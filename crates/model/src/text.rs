@@ -36,10 +36,13 @@ pub fn count(number: usize, noun: &str) -> String {
     format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
 }
 
+/// Whether a terminal would act on it instead of showing it.
+pub fn acts(c: char) -> bool {
+    c.is_control() || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+}
+
 /// Escapes what a terminal would act on, so that text from a cluster stays text.
 pub fn inert(text: &str) -> String {
-    let acts =
-        |c: char| c.is_control() || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
     text.chars()
         .map(|c| {
             if acts(c) {
@@ -49,6 +52,34 @@ pub fn inert(text: &str) -> String {
             }
         })
         .collect()
+}
+
+/// `text` as one word for a shell. Every name in a printed command goes through this.
+///
+/// What a terminal would act on is written as octal escapes in `$'...'`, so that the command is the
+/// same on the screen and when pasted. So is a backtick, which ends a command in a finding.
+pub fn quoted(text: &str) -> String {
+    let is_plain = |c: char| c.is_ascii_alphanumeric() || "-_./=:+".contains(c);
+    let needs_escape = |c: char| acts(c) || c == '`';
+    // zsh replaces `=name` with a program's path.
+    if !text.is_empty() && !text.starts_with('=') && text.chars().all(is_plain) {
+        return text.to_owned();
+    }
+    if !text.contains(needs_escape) {
+        return format!("'{}'", text.replace('\'', r"'\''"));
+    }
+    // A quote gets an octal escape too, so the word stays one in a shell that lacks `$'...'`.
+    let escape = |c: char| {
+        if needs_escape(c) || matches!(c, '\'' | '\\') {
+            join(
+                c.to_string().bytes().map(|byte| format!("\\{byte:03o}")),
+                "",
+            )
+        } else {
+            c.to_string()
+        }
+    };
+    format!("$'{}'", join(text.chars().map(escape), ""))
 }
 
 #[cfg(test)]
@@ -64,6 +95,21 @@ mod tests {
                 "0s", "119s", "2m", "2m5s", "10m", "3h3m", "27h", "2d2h", "10d"
             ]
         );
+    }
+
+    #[test]
+    fn a_name_becomes_one_word_that_a_shell_leaves_alone() {
+        for (name, word) in [
+            ("kube-system", "kube-system"),
+            ("", "''"),
+            ("=ls", "'=ls'"),
+            ("t$(id)", "'t$(id)'"),
+            ("a b'c", r"'a b'\''c'"),
+            ("`a'\\", r"$'\140a\047\134'"),
+            ("é\n1\u{9b}", r"$'é\0121\302\233'"),
+        ] {
+            assert_eq!(quoted(name), word);
+        }
     }
 
     #[test]

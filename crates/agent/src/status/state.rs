@@ -5,7 +5,6 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use marline_model::finding::{Finding, Reporter, Topic};
-use marline_model::text::inert;
 
 use super::metrics::Metrics;
 
@@ -35,8 +34,7 @@ impl Reporter for Status {
         for finding in &findings {
             let mut known = before.iter().chain(inner.findings.values().flatten());
             if !known.any(|other| other == finding) {
-                let message = inert(&finding.message).replace("\\n", "\n");
-                tracing::warn!("{message}. {}", finding.fix);
+                tracing::warn!("{}. {}", finding.message, finding.fix);
             }
         }
         if !findings.is_empty() {

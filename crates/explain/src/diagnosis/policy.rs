@@ -8,12 +8,11 @@ use marline_model::net::stable_hash;
 use marline_model::objects::labels::Labels;
 use marline_model::plan::{Denial, NodeFlow};
 use marline_model::policy::Direction;
-use marline_model::text::join;
+use marline_model::text::{join, quoted};
 use serde_json::{Value, json};
 
 use super::explanation::Explanation;
 use super::planners::Cluster;
-use super::shell::quoted;
 use crate::evidence::{IpamProvider, Snapshot};
 
 /// These differ from one rollout to the next, so a suggested policy does not select by them.

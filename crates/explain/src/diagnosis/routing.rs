@@ -9,12 +9,11 @@ use marline_model::node::host::HostAddress;
 use marline_model::plan::NodeFlow;
 use marline_model::routing::{Path, Site, path};
 use marline_model::services::Source;
-use marline_model::text::join;
+use marline_model::text::{join, quoted};
 
 use super::client::Client;
 use super::explanation::Explanation;
 use super::firewalls;
-use super::shell::quoted;
 use crate::evidence::Snapshot;
 
 struct Crossing<'a> {
@@ -163,7 +162,7 @@ impl Crossing<'_> {
                 );
                 let fix = format!(
                     "Restart the pods without --mtu, or if the network allows it, on {node}: `ip \
-                     link set {} mtu {needed}`",
+                     link set dev {} mtu {needed}`",
                     quoted(link)
                 );
                 out.error(Code::MtuMismatch, message, fix);

@@ -3,16 +3,7 @@
 use std::fmt::Display;
 
 use marline_model::objects::Name;
-
-/// Names come from the cluster and end up in commands that people paste.
-pub fn quoted(text: &str) -> String {
-    let is_plain = |c: char| c.is_ascii_alphanumeric() || "-_./=:".contains(c);
-    if !text.is_empty() && text.chars().all(is_plain) {
-        text.to_owned()
-    } else {
-        format!("'{}'", text.replace('\'', r"'\''"))
-    }
-}
+use marline_model::text::quoted;
 
 /// A JSON patch of one field below the Service's `spec`, in backticks. `value` is JSON.
 pub fn patch_service(service: &Name, operation: &str, path: &str, value: impl Display) -> String {

@@ -7,7 +7,7 @@ use marline_agent::resolve;
 use marline_model::node::address::{Evidence, Selector, choose, kubelet};
 
 use crate::options::cluster_network;
-use crate::output::say;
+use crate::output::{remark, say};
 use crate::process::host_name;
 
 #[derive(Clone, Copy, clap::ValueEnum)]
@@ -52,7 +52,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
             },
         )?;
         if args.why {
-            eprintln!("the kubelet reports {address}: {rule}");
+            remark(format_args!("the kubelet reports {address}: {rule}"));
         }
         say(address);
         return Ok(ExitCode::SUCCESS);
@@ -78,7 +78,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let choice = choose(&host, selector.as_ref(), &evidence)?;
     if args.why {
         for candidate in &choice.candidates {
-            eprintln!("{candidate}");
+            remark(candidate);
         }
     }
     say(choice.primary.address());

@@ -15,7 +15,7 @@ use marline_model::node::host::HostNetwork;
 use marline_model::node::ranges::{
     DEFAULT_POD_RANGE, DEFAULT_SERVICE_RANGE, Role, first_free, overlaps,
 };
-use marline_model::text::join;
+use marline_model::text::{join, quoted};
 
 use crate::options::{Daemon, NodeName};
 use crate::process;
@@ -242,7 +242,7 @@ fn announce(args: &Args, server: &Server) -> anyhow::Result<()> {
     server.write_kubeconfigs(state_dir)?;
     tracing::info!(
         "the API is ready: export KUBECONFIG={}",
-        state_dir.join("kubeconfig").display()
+        quoted(&state_dir.join("kubeconfig").to_string_lossy())
     );
     Ok(())
 }

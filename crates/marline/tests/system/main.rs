@@ -97,5 +97,6 @@ fn main() -> ExitCode {
         explain::large_firewall::TESTS,
         explain::map::TESTS,
         explain::paths::TESTS,
+        explain::quoting::TESTS,
     ])
 }

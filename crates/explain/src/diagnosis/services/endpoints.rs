@@ -3,12 +3,12 @@
 use marline_model::finding::{Code, Finding};
 use marline_model::objects::labels::LabelSelector;
 use marline_model::objects::{Name, NamedPort, Pod};
-use marline_model::text::{count, join};
+use marline_model::text::{count, join, quoted};
 
 use super::selector::nothing_matches;
 use crate::diagnosis::connection::Via;
 use crate::diagnosis::pods::list_sockets;
-use crate::diagnosis::shell::{patch_service, quoted};
+use crate::diagnosis::shell::patch_service;
 use crate::evidence::{ServiceRecord, Snapshot, TargetPort};
 
 const SHOWN_PODS: usize = 5;

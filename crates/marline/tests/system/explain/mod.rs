@@ -7,5 +7,6 @@ pub mod firewalls;
 pub mod large_firewall;
 pub mod map;
 pub mod paths;
+pub mod quoting;
 
 pub use case::command_in;
