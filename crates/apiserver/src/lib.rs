@@ -24,5 +24,5 @@ mod status;
 mod store;
 
 pub use crd::CRDS;
-pub use manifests::{ManifestError, Manifests};
+pub use manifests::{ManifestError, Manifests, STDIN, Skipped, Unserved};
 pub use server::{Config, Folder, Server, StartError};

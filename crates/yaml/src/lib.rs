@@ -6,5 +6,5 @@
 mod parse;
 mod print;
 
-pub use parse::{Document, Limits, Lines, YamlError, parse};
+pub use parse::{Document, Limits, Lines, YamlError, parse, parse_with_repeats};
 pub use print::to_string;

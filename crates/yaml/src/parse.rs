@@ -1,10 +1,11 @@
 //! YAML as kubectl reads it, with the line of every field kept for error messages.
 
+use std::collections::HashSet;
 use std::fmt;
 
 use serde::de::{Deserialize, Deserializer, MapAccess, SeqAccess, Visitor};
 use serde_json::Value;
-use serde_saphyr::Spanned;
+use serde_saphyr::{DuplicateKeyPolicy, Spanned};
 
 #[derive(Debug, thiserror::Error)]
 #[error("line {line}: {cause}")]
@@ -27,6 +28,23 @@ impl Lines {
             .iter()
             .find(|(key, _)| key == name)
             .map(|(_, lines)| lines)
+    }
+
+    /// Those of a list's items, in order.
+    pub fn items(&self) -> impl Iterator<Item = &Lines> {
+        self.parts.iter().map(|(_, lines)| lines)
+    }
+
+    /// The first key that this map has twice, and the line of its second use.
+    pub fn repeated_key(&self) -> Option<(&str, u64)> {
+        let mut seen = HashSet::new();
+        let (key, lines) = self.parts.iter().find(|(key, _)| !seen.insert(key))?;
+        Some((key, lines.line))
+    }
+
+    pub fn repeated_key_at_any_depth(&self) -> Option<(&str, u64)> {
+        self.repeated_key()
+            .or_else(|| self.items().find_map(Lines::repeated_key_at_any_depth))
     }
 
     /// The line of a path such as `spec.ports[0].port`, or of as much of it as the file has.
@@ -69,6 +87,19 @@ pub struct Document {
 
 /// Parses every document that is not empty.
 pub fn parse(text: &str, limits: Limits) -> Result<Vec<Document>, YamlError> {
+    parse_all(text, limits, DuplicateKeyPolicy::Error)
+}
+
+/// As [`parse`], but of a repeated key the last value counts. [`Lines::repeated_key`] finds it.
+pub fn parse_with_repeats(text: &str, limits: Limits) -> Result<Vec<Document>, YamlError> {
+    parse_all(text, limits, DuplicateKeyPolicy::LastWins)
+}
+
+fn parse_all(
+    text: &str,
+    limits: Limits,
+    repeats: DuplicateKeyPolicy,
+) -> Result<Vec<Document>, YamlError> {
     let mut budget = serde_saphyr::Budget::default();
     budget.max_depth = limits.depth;
     budget.max_aliases = MAX_ALIASES;
@@ -80,6 +111,7 @@ pub fn parse(text: &str, limits: Limits) -> Result<Vec<Document>, YamlError> {
     let mut options = serde_saphyr::Options::default();
     options.budget = Some(budget);
     options.alias_limits.max_total_replayed_events = MAX_REPLAYED;
+    options.duplicate_keys = repeats;
     options.legacy_octal_numbers = true;
     options.with_snippet = false;
     match serde_saphyr::from_multiple_with_options::<Spanned<Node>>(text, options) {

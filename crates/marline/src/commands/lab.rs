@@ -2,14 +2,18 @@
 
 use std::ffi::{OsStr, OsString};
 use std::fs::{self, File};
+use std::io::{self, IsTerminal};
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, ExitCode, Stdio};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, bail, ensure};
+use marline_apiserver::STDIN;
 use marline_lab::{Host, Network, OUTSIDE, PRIVATE, PUBLIC, Privilege, isolate};
 use marline_netlink::sysctl;
+
+use super::up::ManifestArgs;
 
 /// In the lab's own `/run`.
 const ROOT: &str = "/run/marline";
@@ -33,9 +37,8 @@ pub struct Layout {
     /// How many nodes
     #[arg(long, default_value_t = 2, value_parser = clap::value_parser!(u8).range(1..=32))]
     pub nodes: u8,
-    /// Apply these manifests at start
-    #[arg(short, long, value_name = "FILE")]
-    pub filename: Vec<PathBuf>,
+    #[command(flatten)]
+    pub manifests: ManifestArgs,
     /// As for `marline up`. Its other flags can be set by their MARLINE_* variables
     #[arg(long, value_name = "CIDR")]
     pub pod_cidr: Option<String>,
@@ -139,10 +142,37 @@ fn write_settings(layout: &Layout) -> anyhow::Result<()> {
 /// Starts a daemon of marline's, with its log in `folder`. Ctrl-C in the lab's shell does not reach
 /// it.
 pub fn start_daemon(mut command: Command, folder: &Path) -> anyhow::Result<Child> {
+    command.stdin(Stdio::null()).stdout(Stdio::null());
+    spawn_daemon(command, folder)
+}
+
+fn reads_stdin(manifests: &ManifestArgs) -> bool {
+    manifests.filename.iter().any(|file| file == STDIN)
+}
+
+/// `up` reads the manifests itself, since a pipe can be read only once. What it says of them goes
+/// to stderr, since stdout belongs to the lab's command.
+fn start_up(
+    mut command: Command,
+    folder: &Path,
+    manifests: &ManifestArgs,
+) -> anyhow::Result<Child> {
+    command.arg("up").stdout(io::stderr());
+    for file in &manifests.filename {
+        command.arg("-f").arg(file);
+    }
+    if manifests.skip_unserved {
+        command.arg("--skip-unserved");
+    }
+    if !reads_stdin(manifests) {
+        command.stdin(Stdio::null());
+    }
+    spawn_daemon(command, folder)
+}
+
+fn spawn_daemon(mut command: Command, folder: &Path) -> anyhow::Result<Child> {
     fs::create_dir_all(folder)?;
     Ok(command
-        .stdin(Stdio::null())
-        .stdout(Stdio::null())
         .stderr(File::create(folder.join("log"))?)
         .process_group(0)
         .spawn()?)
@@ -184,19 +214,17 @@ pub fn start(layout: &Layout) -> anyhow::Result<Host> {
             network.add_host(&format!("node-{number}"), 10 + number, &[&PRIVATE, &PUBLIC])?;
         let mut command = command_on(&host, Path::new(ROOT).join("bin/marline"))?;
         let folder = state_dir(&host.name);
-        if host.name == FIRST_NODE {
-            command.arg("up");
-            for file in &layout.filename {
-                command.arg("-f").arg(file);
-            }
+        let mut daemon = if host.name == FIRST_NODE {
+            start_up(command, &folder, &layout.manifests)?
         } else {
             command.args(["agent", "--register-node", "--dns"]);
-        }
+            start_daemon(command, &folder)?
+        };
         let is_ready = || {
             marline_cni::protocol::report(&folder).is_ok()
                 && state_dir(FIRST_NODE).join("kubeconfig").exists()
         };
-        await_daemon(&mut start_daemon(command, &folder)?, &folder, is_ready)?;
+        await_daemon(&mut daemon, &folder, is_ready)?;
     }
     Ok(Host::open(FIRST_NODE)?)
 }
@@ -224,6 +252,11 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         let (mut command, failure) = user_command(&Host::open(&host)?, &command)?;
         return Err(command.exec()).context(failure);
     }
+    let has_stdin_to_spare = !args.command.is_empty() && !io::stdin().is_terminal();
+    ensure!(
+        has_stdin_to_spare || !reads_stdin(&args.layout.manifests),
+        "`-f -` needs a pipe, and a command after `--`; to get a shell, use `-f <(COMMAND)`"
+    );
     let (mut command, failure) = user_command(&start(&args.layout)?, &args.command)?;
     if args.command.is_empty() {
         eprintln!(

@@ -7,7 +7,7 @@ use std::process::ExitCode;
 use anyhow::{Context, bail, ensure};
 use ipnet::IpNet;
 use marline_agent::Progress;
-use marline_apiserver::{Folder, Manifests, Server};
+use marline_apiserver::{Folder, Manifests, Server, Unserved};
 use marline_client::Client;
 use marline_model::config::PodsConfig;
 use marline_model::node::address::{Evidence, choose};
@@ -18,6 +18,7 @@ use marline_model::node::ranges::{
 use marline_model::text::{join, quoted};
 
 use crate::options::{Daemon, NodeName};
+use crate::output::say;
 use crate::process;
 
 /// The YAML parser takes tens of kilobytes for each level of nesting, up to the limit on those.
@@ -32,11 +33,36 @@ enum Assignment {
     External,
 }
 
+#[derive(clap::Args, Default)]
+pub struct ManifestArgs {
+    /// Apply these manifests at start: a YAML or JSON file, a folder of them, or - for stdin
+    #[arg(short, long, value_name = "FILE")]
+    pub filename: Vec<PathBuf>,
+    /// Of an application's manifests, apply the network's kinds and list the rest. Namespaces that
+    /// they use are created
+    #[arg(long)]
+    pub skip_unserved: bool,
+}
+
+impl ManifestArgs {
+    fn read(&self) -> anyhow::Result<Manifests> {
+        let unserved = if self.skip_unserved {
+            Unserved::Skip
+        } else {
+            Unserved::Refuse
+        };
+        let manifests = Manifests::read(&self.filename, unserved)?;
+        for object in manifests.skipped() {
+            say(format_args!("skipped {object}"));
+        }
+        Ok(manifests)
+    }
+}
+
 #[derive(clap::Args)]
 pub struct Args {
-    /// Apply these manifests at start: a YAML or JSON file, or a folder of them
-    #[arg(short, long, value_name = "FILE")]
-    filename: Vec<PathBuf>,
+    #[command(flatten)]
+    manifests: ManifestArgs,
     /// The API's port
     #[arg(long, value_name = "PORT", default_value_t = 6443)]
     #[arg(value_parser = clap::value_parser!(u16).range(1..))]
@@ -176,7 +202,7 @@ fn advertise_address(args: &Args, pods: &PodsConfig, host: &HostNetwork) -> anyh
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     process::start_logging(args.daemon.log_level);
-    let manifests = Manifests::read(&args.filename)?;
+    let manifests = args.manifests.read()?;
     let mut host = marline_dataplane::host::read_host()?;
     let mut pods = args.daemon.pods(true)?;
     pods.register_node = true;

@@ -34,6 +34,7 @@ mod harness;
 mod kubectl;
 mod kubernetes;
 mod limits;
+mod manifests;
 mod node_address;
 mod one_machine;
 mod overlay;
@@ -72,6 +73,7 @@ fn main() -> ExitCode {
         packaging::TESTS,
         convergence::TESTS,
         one_machine::TESTS,
+        manifests::TESTS,
         run::TESTS,
         kubectl::TESTS,
         api::TESTS,
