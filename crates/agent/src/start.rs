@@ -78,6 +78,7 @@ async fn start(agent: &Rc<Agent>) -> Result<MainLoop, Error> {
     // The last agent may have stopped before it removed the connections of the pods that had gone.
     let released = agent.planner().released_addresses();
     main_loop.consumers.dataplane.flush_conntrack(&released);
+    tune_conntrack(&agent.config);
     main_loop.apply(started)?;
     if agent.config.services.is_some() {
         take_over_services();
@@ -158,6 +159,15 @@ async fn serve_pods(ipam: &Rc<Ipam>) -> Result<(), Error> {
     })?;
     spawn_local(sources::cni::serve(ipam.clone(), listener));
     Ok(marline_cni::install::install(&ipam.config)?)
+}
+
+/// Beside another proxy, these settings are that proxy's.
+fn tune_conntrack(config: &Config) {
+    if let Some(services) = &config.services {
+        for error in marline_dataplane::tune_conntrack(&services.conntrack) {
+            tracing::warn!("{error}");
+        }
+    }
 }
 
 fn take_over_services() {

@@ -22,6 +22,7 @@ mod services;
 #[cfg(test)]
 mod snapshots;
 
+pub use conntrack::tune_conntrack;
 pub use dataplane::{Applied, Dataplane, Repaired};
 pub use marline_netlink::Error;
 pub use monitor::Observed;

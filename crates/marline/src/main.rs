@@ -1,6 +1,7 @@
 //! marline: Kubernetes networking in one binary.
 
 mod commands;
+mod conntrack_options;
 mod options;
 mod output;
 mod process;

@@ -147,6 +147,8 @@ pub struct Daemon {
     /// Masquerade pods' connections to ClusterIPs too
     #[arg(long)]
     pub masquerade_all: bool,
+    #[command(flatten)]
+    pub conntrack: crate::conntrack_options::Conntrack,
     /// The domain of Services' names
     #[arg(long, value_name = "DOMAIN", default_value = dns::DEFAULT_DOMAIN, value_parser = domain)]
     pub cluster_domain: String,
@@ -276,6 +278,7 @@ impl Daemon {
             node_name,
             services: (!self.without.contains(&Feature::Services)).then(|| ServicesConfig {
                 masquerade_all: self.masquerade_all,
+                conntrack: self.conntrack.config(),
                 ..ServicesConfig::default()
             }),
             pods: Some(pods),

@@ -34,6 +34,19 @@ pub struct ServicesConfig {
     pub pod_detection: PodDetection,
     pub masquerade_all: bool,
     pub node_ports: NodePortAddresses,
+    pub conntrack: ConntrackConfig,
+}
+
+/// kube-proxy's settings for connection tracking. A zero leaves the kernel's value alone.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct ConntrackConfig {
+    pub max_per_core: u32,
+    /// The least limit to set, unless `max_per_core` is zero.
+    pub min: u32,
+    pub tcp_established: Duration,
+    pub tcp_close_wait: Duration,
+    pub udp: Duration,
+    pub udp_stream: Duration,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]

@@ -7,7 +7,9 @@ mod affinity;
 mod changes;
 mod flows;
 mod job;
+mod tuning;
 mod worker;
 
 pub use job::Job;
+pub use tuning::tune_conntrack;
 pub use worker::Cleaner;

@@ -1,14 +1,23 @@
 //! kube-proxy's flags, and what each means here.
 
-use Meaning::{Ignored, Only, Used};
+use Meaning::{Ignored, Only, Used, Warned};
 
 pub struct Flag {
     pub name: &'static str,
-    /// It is a boolean, which may be given without a value.
-    pub is_switch: bool,
+    pub form: Form,
     /// Its paths in a KubeProxyConfiguration, with spaces between.
     pub paths: &'static str,
     pub meaning: Meaning,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Form {
+    /// Of several, the last counts.
+    Value,
+    /// Several add up.
+    List,
+    /// A boolean, which may be given without a value.
+    Switch,
 }
 
 pub enum Meaning {
@@ -17,12 +26,14 @@ pub enum Meaning {
     Ignored,
     /// Only these values can be honoured, for the given reason.
     Only(&'static [&'static str], &'static str),
+    /// Like `Only`, but another value does traffic no harm, so it draws just a warning.
+    Warned(&'static [&'static str], &'static str),
 }
 
 const fn value(name: &'static str, paths: &'static str, meaning: Meaning) -> Flag {
     Flag {
         name,
-        is_switch: false,
+        form: Form::Value,
         paths,
         meaning,
     }
@@ -31,11 +42,22 @@ const fn value(name: &'static str, paths: &'static str, meaning: Meaning) -> Fla
 const fn switch(name: &'static str, paths: &'static str, meaning: Meaning) -> Flag {
     Flag {
         name,
-        is_switch: true,
+        form: Form::Switch,
         paths,
         meaning,
     }
 }
+
+const fn list(name: &'static str, paths: &'static str, meaning: Meaning) -> Flag {
+    Flag {
+        form: Form::List,
+        ..value(name, paths, meaning)
+    }
+}
+
+pub const LOCALHOST_NODE_PORTS: &str = "iptables-localhost-nodeports";
+pub const NO_LOCALHOST_NODE_PORTS: &str = "node ports on 127.0.0.1 need route_localnet, which \
+                                           opens the host's loopback services to its neighbours";
 
 pub const FLAGS: &[Flag] = &[
     value(
@@ -81,7 +103,7 @@ pub const FLAGS: &[Flag] = &[
         "detectLocal.interfaceNamePrefix",
         Used("For InterfaceNamePrefix"),
     ),
-    value(
+    list(
         "nodeport-addresses",
         "nodePortAddresses",
         Used("The ranges in which node ports answer, or `primary`"),
@@ -143,6 +165,16 @@ pub const FLAGS: &[Flag] = &[
         "metricsBindAddress",
         Used("For /metrics; empty for none [default: 127.0.0.1:10249]"),
     ),
+    value(
+        "healthz-port",
+        "",
+        Used("The port for a --healthz-bind-address that has none; 0 for no listener"),
+    ),
+    value(
+        "metrics-port",
+        "",
+        Used("The port for a --metrics-bind-address that has none; 0 for no listener"),
+    ),
     value("v", "logging.verbosity", Used("From 4 on, log details")),
     switch(
         "cleanup",
@@ -150,13 +182,9 @@ pub const FLAGS: &[Flag] = &[
         Used("Remove marline's and kube-proxy's Service rules, and exit"),
     ),
     switch(
-        "iptables-localhost-nodeports",
+        LOCALHOST_NODE_PORTS,
         "iptables.localhostNodePorts",
-        Only(
-            &["false"],
-            "node ports on 127.0.0.1 need route_localnet, which opens the host's loopback \
-             services to its neighbours",
-        ),
+        Only(&["false"], NO_LOCALHOST_NODE_PORTS),
     ),
     value(
         "ipvs-scheduler",
@@ -166,13 +194,9 @@ pub const FLAGS: &[Flag] = &[
     value(
         "logging-format",
         "logging.format",
-        Only(&["text"], "marline logs text"),
+        Warned(&["text"], "marline logs text"),
     ),
-    switch(
-        "init-only",
-        "",
-        Only(&["false"], "marline has no separate set-up step"),
-    ),
+    switch("init-only", "", Used("Set the conntrack sysctls, and exit")),
     value(
         "write-config-to",
         "",
@@ -187,12 +211,15 @@ pub const FLAGS: &[Flag] = &[
     switch("bind-address-hard-fail", "bindAddressHardFail", Ignored),
     switch("profiling", "enableProfiling", Ignored),
     switch("ipvs-strict-arp", "ipvs.strictARP", Ignored),
+    switch("log-json-split-stream", "", Ignored),
+    switch("log-text-split-stream", "", Ignored),
+    value("boot-id-file", "", Ignored),
     value("config-sync-period", "", Ignored),
-    value("feature-gates", "", Ignored),
+    list("feature-gates", "", Ignored),
     value("iptables-masquerade-bit", "", Ignored),
     value("iptables-min-sync-period", "", Ignored),
     value("iptables-sync-period", "", Ignored),
-    value("ipvs-exclude-cidrs", "", Ignored),
+    list("ipvs-exclude-cidrs", "", Ignored),
     value("ipvs-min-sync-period", "", Ignored),
     value("ipvs-sync-period", "", Ignored),
     value("ipvs-tcp-timeout", "", Ignored),
@@ -202,6 +229,10 @@ pub const FLAGS: &[Flag] = &[
     value("kube-api-content-type", "", Ignored),
     value("kube-api-qps", "", Ignored),
     value("log-flush-frequency", "", Ignored),
+    value("log-json-info-buffer-size", "", Ignored),
+    value("log-text-info-buffer-size", "", Ignored),
+    value("machine-id-file", "", Ignored),
+    value("proxy-port-range", "", Ignored),
     value("show-hidden-metrics-for-version", "", Ignored),
     value("vmodule", "", Ignored),
 ];

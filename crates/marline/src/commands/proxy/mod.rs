@@ -2,21 +2,24 @@
 
 mod flags;
 mod settings;
+#[cfg(test)]
+mod tests;
 
 use std::net::{IpAddr, SocketAddr};
 use std::process::ExitCode;
 
-use anyhow::{Context, bail};
+use anyhow::{Context, bail, ensure};
 use ipnet::IpNet;
 use marline_client::Access;
-use marline_dataplane::{kube_proxy, reset};
-use marline_model::config::{Config, NodePortAddresses, PodDetection, ServicesConfig};
+use marline_dataplane::{kube_proxy, reset, tune_conntrack};
+use marline_model::config::{
+    Config, ConntrackConfig, NodePortAddresses, PodDetection, ServicesConfig,
+};
 use marline_model::services::PodSources;
-use marline_netlink::conntrack::{Conntrack, Filter};
 use marline_netlink::nftables::Nftables;
-use marline_netlink::{Family, sysctl};
 pub use settings::Settings as Args;
 
+use crate::conntrack_options as defaults;
 use crate::options::duration;
 use crate::output::say;
 use crate::process;
@@ -55,9 +58,9 @@ fn services(settings: &Args) -> anyhow::Result<ServicesConfig> {
     };
     let node_ports = match (
         settings.get("nodeport-addresses").unwrap_or_default(),
-        settings.get("proxy-mode").unwrap_or_default(),
+        settings.mode(),
     ) {
-        (_, mode) if !["", "iptables", "ipvs", "nftables"].contains(&mode) => {
+        (_, mode) if !["iptables", "ipvs", "nftables"].contains(&mode) => {
             bail!("proxy-mode cannot be {mode:?} on Linux")
         }
         ("primary", _) | ("", "nftables") => NodePortAddresses::Primary,
@@ -74,66 +77,67 @@ fn services(settings: &Args) -> anyhow::Result<ServicesConfig> {
     };
     Ok(ServicesConfig {
         pod_detection,
-        masquerade_all: settings.get("masquerade-all") == Some("true"),
+        masquerade_all: settings.is_on("masquerade-all"),
         node_ports,
+        conntrack: conntrack(settings)?,
     })
 }
 
+/// `listener` is `healthz` or `metrics`.
 fn bind_address(
     settings: &Args,
-    name: &str,
+    listener: &str,
     host: &str,
-    port: u16,
+    port: &str,
 ) -> anyhow::Result<Option<SocketAddr>> {
-    settings.parsed(name, host, |text| match text {
-        "" => Ok(None),
-        _ => text
-            .parse()
+    let port = settings.parsed(&format!("{listener}-port"), port, str::parse::<u16>)?;
+    settings.parsed(&format!("{listener}-bind-address"), host, |text| {
+        if text.is_empty() || port == 0 {
+            return Ok(None);
+        }
+        text.parse()
             .or_else(|_| text.parse::<IpAddr>().map(|host| (host, port).into()))
-            .map(Some),
+            .map(Some)
     })
 }
 
-/// The sysctls to set, by their names after `nf_conntrack_`.
-fn conntrack_settings(settings: &Args) -> anyhow::Result<Vec<(String, u64)>> {
-    let mut wanted = Vec::new();
-    let per_core = settings.parsed("conntrack-max-per-core", "32768", str::parse::<u32>)?;
-    let least = settings.parsed("conntrack-min", "131072", str::parse::<u32>)?;
-    let limit = (u64::from(per_core) * std::thread::available_parallelism()?.get() as u64)
-        .max(least.into());
-    // The limit is the whole machine's, so it is only ever raised.
-    if per_core > 0
-        && sysctl::get("net/netfilter/nf_conntrack_max").and_then(|now| now.parse().ok())
-            < Some(limit)
-    {
-        wanted.push(("max".to_owned(), limit));
-    }
-    for (name, default) in [
-        ("tcp-timeout-established", "24h"),
-        ("tcp-timeout-close-wait", "1h"),
-        ("udp-timeout", "0"),
-        ("udp-timeout-stream", "0"),
-    ] {
-        let seconds = settings
-            .parsed(&format!("conntrack-{name}"), default, duration)?
-            .as_secs();
-        if seconds > 0 {
-            wanted.push((name.replace('-', "_"), seconds));
-        }
-    }
-    Ok(wanted)
+fn conntrack(settings: &Args) -> anyhow::Result<ConntrackConfig> {
+    let count = |name, default| settings.parsed(name, default, str::parse::<u32>);
+    let time = |name, default| settings.parsed(name, default, duration);
+    Ok(ConntrackConfig {
+        max_per_core: count("conntrack-max-per-core", defaults::MAX_PER_CORE)?,
+        min: count("conntrack-min", defaults::MIN)?,
+        tcp_established: time(
+            "conntrack-tcp-timeout-established",
+            defaults::TCP_ESTABLISHED,
+        )?,
+        tcp_close_wait: time("conntrack-tcp-timeout-close-wait", defaults::TCP_CLOSE_WAIT)?,
+        udp: time("conntrack-udp-timeout", "0")?,
+        udp_stream: time("conntrack-udp-timeout-stream", "0")?,
+    })
 }
 
-fn apply_conntrack_settings(settings: &[(String, u64)]) {
-    // These sysctls exist only once nf_conntrack is loaded, which a conntrack request brings about.
-    let _ = Conntrack::open()
-        .and_then(|mut table| table.flows(Family::V4, Filter::Unreplied, |_| false));
-    for (name, value) in settings {
-        let path = format!("net/netfilter/nf_conntrack_{name}");
-        if let Err(error) = sysctl::ensure(&path, &value.to_string()) {
-            tracing::warn!("{error}");
-        }
-    }
+fn config(settings: &Args) -> anyhow::Result<Config> {
+    Ok(Config {
+        node_name: settings
+            .non_empty("hostname-override")
+            .map_or_else(process::host_name, |name| name.trim().to_lowercase()),
+        services: Some(services(settings)?),
+        pods: None,
+        health_address: bind_address(settings, "healthz", "0.0.0.0", "10256")?,
+        metrics_address: bind_address(settings, "metrics", "127.0.0.1", "10249")?,
+    })
+}
+
+/// For a privileged init container, after which the proxy needs only `CAP_NET_ADMIN`.
+fn initialise(settings: &Args) -> anyhow::Result<ExitCode> {
+    let failures = tune_conntrack(&conntrack(settings)?);
+    ensure!(
+        failures.is_empty(),
+        "{}",
+        marline_model::text::join(failures, "; ")
+    );
+    Ok(ExitCode::SUCCESS)
 }
 
 fn clean_up() -> anyhow::Result<ExitCode> {
@@ -155,7 +159,11 @@ fn clean_up() -> anyhow::Result<ExitCode> {
 }
 
 pub fn run(mut settings: Args) -> anyhow::Result<ExitCode> {
-    if let Some(path) = settings.get("config").map(std::path::PathBuf::from) {
+    if settings.asks_for_version() {
+        say(concat!("marline-proxy ", env!("CARGO_PKG_VERSION")));
+        return Ok(ExitCode::SUCCESS);
+    }
+    if let Some(path) = settings.non_empty("config").map(std::path::PathBuf::from) {
         settings
             .read_file(&path)
             .with_context(|| format!("cannot use {}", path.display()))?;
@@ -165,40 +173,35 @@ pub fn run(mut settings: Args) -> anyhow::Result<ExitCode> {
     } else {
         tracing::Level::INFO
     });
-    let meaningless = settings.check()?;
-    if settings.get("cleanup") == Some("true") {
+    if settings.is_on("cleanup") {
         return clean_up();
     }
-    let config = Config {
-        node_name: settings
-            .get("hostname-override")
-            .filter(|name| !name.is_empty())
-            .map_or_else(process::host_name, |name| name.trim().to_lowercase()),
-        services: Some(services(&settings)?),
-        pods: None,
-        health_address: bind_address(&settings, "healthz-bind-address", "0.0.0.0", 10256)?,
-        metrics_address: bind_address(&settings, "metrics-bind-address", "127.0.0.1", 10249)?,
-    };
-    let conntrack = conntrack_settings(&settings)?;
+    let unheeded = settings.check()?;
+    let config = config(&settings)?;
     let score = settings.parsed("oom-score-adj", "-999", str::parse::<i16>)?;
-    if !meaningless.is_empty() {
+    if settings.is_on("init-only") {
+        return initialise(&settings);
+    }
+    if !unheeded.meaningless.is_empty() {
         tracing::info!(
             "these settings have no meaning for marline: {}",
-            meaningless.join(", ")
+            unheeded.meaningless.join(", ")
         );
+    }
+    for warning in unheeded.warnings {
+        tracing::warn!("{warning}");
     }
     process::block_on(process::until_stopped(async {
         let client = Access {
-            kubeconfig: settings.get("kubeconfig").map(Into::into),
+            kubeconfig: settings.non_empty("kubeconfig").map(Into::into),
             context: None,
-            api_server: settings.get("master").map(Into::into),
+            api_server: settings.non_empty("master").map(Into::into),
         }
         .client()
         .await?;
         if let Err(error) = std::fs::write("/proc/self/oom_score_adj", score.to_string()) {
             tracing::warn!("cannot set oom-score-adj to {score}: {error}");
         }
-        apply_conntrack_settings(&conntrack);
         Ok(marline_agent::run(config, client, Default::default()).await?)
     }))
 }

@@ -1,5 +1,6 @@
 //! `marline proxy` beside, and in place of, the real kube-proxy.
 
+pub mod flags;
 mod rig;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -382,8 +383,8 @@ fn a_setting_that_cannot_be_honoured_is_refused_by_name(world: &World) {
     let host = world.host("n1", 11);
     world.write(
         "config",
-        "apiVersion: kubeproxy.config.k8s.io/v1alpha1\nkind: KubeProxyConfiguration\nipvs:\n  \
-         scheduler: lc\n",
+        "apiVersion: kubeproxy.config.k8s.io/v1alpha1\nkind: KubeProxyConfiguration\nmode: \
+         ipvs\nipvs:\n  scheduler: lc\n",
     );
     for (flags, name) in [
         (

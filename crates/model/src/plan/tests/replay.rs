@@ -215,7 +215,7 @@ impl Mode {
                 services: Some(ServicesConfig {
                     pod_detection: PodDetection::NodeCidr,
                     node_ports: NodePortAddresses::Primary,
-                    masquerade_all: false,
+                    ..ServicesConfig::default()
                 }),
                 ..Config::default()
             },
