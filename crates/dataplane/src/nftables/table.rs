@@ -13,6 +13,12 @@ use marline_netlink::{Error, Family};
 
 use super::tracked_set::{Change, ElementChange, TrackedSet};
 
+/// The kernel walks a set from its start for each 32 KiB of a dump, so reading one takes time that
+/// grows with the square of its size. From about this size on, making it anew is quicker.
+const LARGE_SET: usize = 1 << 15;
+/// More than the messages for one set, chain or rule take, apart from a set's elements.
+const MAX_OBJECT_LEN: usize = 1 << 10;
+
 pub fn kernel_family(family: IpFamily) -> Family {
     match family {
         IpFamily::V4 => Family::V4,
@@ -42,6 +48,9 @@ pub struct Table {
     chains: BTreeMap<ChainName, Chain>,
     kernel_chains: BTreeSet<ChainName>,
     edited_chains: BTreeSet<ChainName>,
+    edited_sets: BTreeSet<String>,
+    /// Sets that the last resync found, and left unread. They are deleted and made again.
+    replaced_sets: Vec<String>,
     /// Sets that the last resync found in the kernel's table, and that should not be there.
     stray_sets: Vec<String>,
 }
@@ -58,6 +67,8 @@ impl Table {
             chains: BTreeMap::new(),
             kernel_chains: BTreeSet::new(),
             edited_chains: BTreeSet::new(),
+            edited_sets: BTreeSet::new(),
+            replaced_sets: Vec::new(),
             stray_sets: Vec::new(),
         }
     }
@@ -93,12 +104,24 @@ impl Table {
     }
 
     pub fn add_set(&mut self, set: &Set) {
+        if self.sets.get(&*set.name).is_some_and(|it| it.wanted) {
+            return;
+        }
         let entry = self.sets.entry(set.name.to_string());
         entry.or_insert_with(|| TrackedSet::new(set.clone())).wanted = true;
+        self.edited_sets.insert(set.name.to_string());
+    }
+
+    fn edit_set(&mut self, set: &Set) -> Option<&mut TrackedSet> {
+        let tracked = self.sets.get_mut(&*set.name)?;
+        if !self.edited_sets.contains(&*set.name) {
+            self.edited_sets.insert(set.name.to_string());
+        }
+        Some(tracked)
     }
 
     pub fn remove_set(&mut self, set: &Set) {
-        if let Some(tracked) = self.sets.get_mut(&*set.name) {
+        if let Some(tracked) = self.edit_set(set) {
             tracked.clear();
             tracked.wanted = false;
         }
@@ -106,7 +129,7 @@ impl Table {
 
     /// Adds or removes one reference to an element of a map. The last value added counts.
     pub fn change_map(&mut self, map: &Set, key: Datum, value: Value, change: Change) {
-        if let Some(tracked) = self.sets.get_mut(&*map.name) {
+        if let Some(tracked) = self.edit_set(map) {
             tracked.change(key, value, change);
         }
     }
@@ -152,14 +175,16 @@ impl Table {
         self.in_kernel = InKernel::Absent;
         self.kernel_chains.clear();
         self.stray_sets.clear();
+        self.replaced_sets.clear();
+        self.edited_sets = self.sets.keys().cloned().collect();
         self.edited_chains = self.chains.keys().cloned().collect();
         for tracked in self.sets.values_mut() {
             tracked.assume_in_kernel(false);
         }
     }
 
-    /// Keeps the kernel's sets wherever it can, so that affinity outlives a restart. Rules are
-    /// written anew instead of being compared.
+    /// Keeps the kernel's dynamic sets wherever it can, so that affinity outlives a restart. Rules
+    /// and large sets are written anew instead of being compared.
     fn resync(&mut self, kernel: &mut Nftables, batch: &mut Batch) -> Result<(), Error> {
         self.assume_absent();
         if !kernel.tables()?.contains(&self.id) {
@@ -186,17 +211,51 @@ impl Table {
         self.kernel_chains = chains.into_iter().map(|chain| chain.name.into()).collect();
         self.edited_chains
             .extend(self.kernel_chains.iter().cloned());
+        let mut large = Vec::new();
         for found in sets {
-            let Some(tracked) = self.sets.get_mut(&found.name) else {
-                self.stray_sets.push(found.name);
-                continue;
-            };
+            match self.sets.get(&found.name) {
+                None => self.stray_sets.push(found.name),
+                Some(tracked) if tracked.len() >= LARGE_SET => large.push(found.name),
+                Some(_) => self.compare_set(kernel, &found.name)?,
+            }
+        }
+        // Traffic goes on only if one transaction replaces them. In a user namespace that may not
+        // fit the socket's buffer.
+        if large.is_empty() || self.pending_size() <= kernel.transaction_room() {
+            self.replaced_sets = large;
+            return Ok(());
+        }
+        large
+            .iter()
+            .try_for_each(|name| self.compare_set(kernel, name))
+    }
+
+    fn compare_set(&mut self, kernel: &mut Nftables, name: &str) -> Result<(), Error> {
+        if let Some(tracked) = self.sets.get_mut(name) {
             tracked.in_kernel = true;
-            if !tracked.set.is_dynamic() {
-                tracked.compare(kernel.elements(&self.id, &found.name)?);
+            if !tracked.set.is_dynamic() && tracked.set.kind != SetKind::Ranges {
+                tracked.compare(kernel.elements(&self.id, name)?);
             }
         }
         Ok(())
+    }
+
+    /// At most how many bytes it takes to write the whole table after a resync.
+    fn pending_size(&self) -> usize {
+        let rules: usize = self.chains.values().map(|chain| chain.rules.len()).sum();
+        let objects = rules + self.chains.len() + self.kernel_chains.len() + self.sets.len();
+        let changes = self
+            .sets
+            .values()
+            .flat_map(|tracked| match tracked.set.kind {
+                SetKind::Ranges => tracked.all(),
+                _ => tracked.pending(),
+            });
+        let elements = changes.flat_map(|(key, old, new)| {
+            let values = old.into_iter().chain(new);
+            values.map(move |value| (key, value))
+        });
+        objects * MAX_OBJECT_LEN + Batch::size_of_elements(elements)
     }
 }
 
@@ -210,19 +269,25 @@ impl Table {
         if !self.wanted {
             return self.write_absence(batch);
         }
-        if self.in_kernel == InKernel::Absent {
-            batch.add_table(&self.id);
-        }
         let edited_chains = std::mem::take(&mut self.edited_chains);
-        self.write_new_sets(batch);
-        self.write_chains(&edited_chains, batch);
-        self.write_elements(batch);
+        if self.replaced_sets.is_empty() {
+            self.write_contents(&edited_chains, batch);
+        } else {
+            // Older kernels free a deleted map's hold on its chains only after the transaction, so
+            // the deletions stay out of this one.
+            batch.atomically(|batch| {
+                self.delete_replaced_sets(batch);
+                self.write_contents(&edited_chains, batch);
+            });
+        }
         self.write_deletions(&edited_chains, batch);
 
         self.in_kernel = InKernel::Present;
-        self.sets.retain(|_, tracked| tracked.wanted);
-        for tracked in self.sets.values_mut() {
-            tracked.assume_in_kernel(true);
+        for name in std::mem::take(&mut self.edited_sets) {
+            match self.sets.get_mut(&name) {
+                Some(tracked) if tracked.wanted => tracked.assume_in_kernel(true),
+                _ => _ = self.sets.remove(&name),
+            }
         }
     }
 
@@ -232,16 +297,38 @@ impl Table {
             self.assume_absent();
         }
         self.sets.retain(|_, tracked| tracked.wanted);
+        self.edited_sets.retain(|name| self.sets.contains_key(name));
         self.edited_chains
             .retain(|name| self.chains.contains_key(name));
     }
 
-    fn write_new_sets(&self, batch: &mut Batch) {
-        for tracked in self.sets.values() {
+    fn edited_sets(&self) -> impl Iterator<Item = (&String, &TrackedSet)> {
+        let names = self.edited_sets.iter();
+        names.filter_map(|name| self.sets.get_key_value(name))
+    }
+
+    /// The kernel will not delete a set that a rule names, and any chain may have such a rule.
+    fn delete_replaced_sets(&mut self, batch: &mut Batch) {
+        for name in &self.kernel_chains {
+            batch.flush_chain(&self.id, name);
+        }
+        for name in self.replaced_sets.drain(..) {
+            batch.delete_set(&self.id, &name);
+        }
+    }
+
+    fn write_contents(&mut self, edited_chains: &BTreeSet<ChainName>, batch: &mut Batch) {
+        if self.in_kernel == InKernel::Absent {
+            batch.add_table(&self.id);
+        }
+        for (_, tracked) in self.edited_sets() {
             if tracked.wanted && !tracked.in_kernel {
                 batch.add_set(&self.id, kernel_family(self.family), &tracked.set);
+                batch.may_split();
             }
         }
+        self.write_chains(edited_chains, batch);
+        self.write_elements(batch);
     }
 
     fn write_chains(&mut self, edited: &BTreeSet<ChainName>, batch: &mut Batch) {
@@ -273,13 +360,16 @@ impl Table {
     /// new elements, and before they lose their old ones.
     fn write_elements(&self, batch: &mut Batch) {
         let (mut verdicts, mut removals) = (Vec::new(), Vec::new());
-        for (name, tracked) in &self.sets {
+        for (name, tracked) in self.edited_sets() {
             let changes = tracked.pending().into_iter();
             let (written, removed): (Vec<_>, Vec<_>) =
                 changes.partition(|(_, _, new)| new.is_some());
             match tracked.set.kind {
                 SetKind::VerdictMap => verdicts.push((name, [written, removed].concat())),
                 SetKind::Interval => self.write_ranges(name, &written, &removed, batch),
+                SetKind::Ranges if tracked.wanted => {
+                    batch.replace_ranges(&self.id, name, &mut tracked.ranges());
+                }
                 _ => {
                     batch.change_elements(&self.id, name, &written);
                     removals.push((name, removed));
@@ -322,7 +412,7 @@ impl Table {
                 emptied.push(name);
             }
         }
-        for (name, tracked) in &self.sets {
+        for (name, tracked) in self.edited_sets() {
             if !tracked.wanted && tracked.in_kernel {
                 batch.delete_set(&self.id, name);
             }

@@ -44,6 +44,10 @@ impl TrackedSet {
         self.elements.is_empty()
     }
 
+    pub fn len(&self) -> usize {
+        self.elements.len()
+    }
+
     pub fn contains(&self, key: &Datum) -> bool {
         self.elements.contains_key(key)
     }
@@ -88,16 +92,30 @@ impl TrackedSet {
         }
     }
 
+    /// What has to be written into an empty set.
+    pub fn all(&self) -> Vec<ElementChange<'_>> {
+        let all = self.elements.iter();
+        all.map(|(key, counted)| (key, None, Some(&counted.value)))
+            .collect()
+    }
+
+    /// The first and the last key of each range.
+    pub fn ranges(&self) -> Vec<(&Datum, &Datum)> {
+        let elements = self.elements.iter();
+        let ranges = elements.map(|(first, counted)| match &counted.value {
+            Value::KeyEnd(last) => (first, last),
+            _ => (first, first),
+        });
+        ranges.collect()
+    }
+
     /// What has to be written for the kernel's set to equal this one.
     pub fn pending(&self) -> Vec<ElementChange<'_>> {
         if !self.wanted {
             return Vec::new();
         }
         if !self.in_kernel {
-            let all = self.elements.iter();
-            return all
-                .map(|(key, counted)| (key, None, Some(&counted.value)))
-                .collect();
+            return self.all();
         }
         self.edited
             .iter()

@@ -3,7 +3,7 @@
 use super::chain::Hook;
 use super::connection::Nftables;
 use super::datum::Datum;
-use super::element::{Value, write_element};
+use super::element::{Value, write_element, write_range};
 use super::framing;
 use super::rule::Rule;
 use super::set::Set;
@@ -24,6 +24,10 @@ const FRAME_HEADER: nfgenmsg = nfgenmsg {
 const FRAME_LEN: usize = 2 * (nlmsghdr::LEN + nfgenmsg::LEN);
 /// An element takes at most about 300 bytes, and their list must stay below 64 KiB.
 const ELEMENTS_PER_MESSAGE: usize = 200;
+/// The kernel's default limit on a socket's buffer leaves room for this many bytes, and a message.
+const ALWAYS_FITS: usize = 256 << 10;
+/// An element's share of the headers and names of a full message is less than this.
+const MESSAGE_SHARE_LEN: usize = 1;
 
 /// One transaction, unless it outgrows the socket's buffer: then it is cut at the places marked
 /// by [`Batch::may_split`].
@@ -31,6 +35,8 @@ const ELEMENTS_PER_MESSAGE: usize = 200;
 pub struct Batch {
     writer: Writer,
     splits: Vec<usize>,
+    /// Where a transaction ends, whatever room is left.
+    ends: Vec<usize>,
 }
 
 impl Batch {
@@ -47,8 +53,57 @@ impl Batch {
         message::messages(&self.writer.bytes)
     }
 
+    /// At most how much a batch grows by adding these elements to one set.
+    pub fn size_of_elements<'a>(elements: impl Iterator<Item = (&'a Datum, &'a Value)>) -> usize {
+        let (mut scratch, mut size) = (Writer::default(), 0);
+        for (key, value) in elements {
+            scratch.bytes.clear();
+            match value {
+                // Of the two forms of a range, this is the longer.
+                Value::KeyEnd(last) => write_range(&mut scratch, key, last),
+                _ => write_element(&mut scratch, key, value, false),
+            }
+            size += scratch.bytes.len() + MESSAGE_SHARE_LEN;
+        }
+        size
+    }
+
     pub fn may_split(&mut self) {
         self.splits.push(self.size());
+    }
+
+    /// Keeps all that `write` adds in a transaction of its own.
+    pub fn atomically(&mut self, write: impl FnOnce(&mut Batch)) {
+        self.end_transaction();
+        let splits = self.splits.len();
+        write(self);
+        self.splits.truncate(splits);
+        self.end_transaction();
+    }
+
+    fn end_transaction(&mut self) {
+        self.may_split();
+        self.ends.push(self.size());
+    }
+
+    /// The bytes of each transaction. One is longer than `room` only if it cannot be split.
+    fn transactions(&self, room: usize) -> Vec<&[u8]> {
+        let (mut transactions, mut start) = (Vec::new(), 0);
+        while start < self.size() {
+            let after_start = |places: &[usize]| places.partition_point(|place| *place <= start);
+            let limit = self.ends.get(after_start(&self.ends)).copied();
+            let limit = limit.unwrap_or(self.size());
+            let splits = &self.splits[after_start(&self.splits)..];
+            let end = if limit - start <= room {
+                limit
+            } else {
+                let fitting = splits.partition_point(|end| end - start <= room);
+                *splits.get(fitting.saturating_sub(1)).unwrap_or(&limit)
+            };
+            transactions.push(&self.writer.bytes[start..end]);
+            start = end;
+        }
+        transactions
     }
 
     fn push(
@@ -146,6 +201,31 @@ impl Batch {
         });
     }
 
+    /// Makes a `SetKind::Ranges` hold these ranges, each a first and a last key, and no others.
+    /// They must not overlap.
+    pub fn replace_ranges(&mut self, table: &TableId, set: &str, ranges: &mut [(&Datum, &Datum)]) {
+        let start = self.size();
+        self.push(NFT_MSG_DELSETELEM, 0, table, |w| {
+            w.text(NFTA_SET_ELEM_LIST_SET, set);
+        });
+        ranges.sort_unstable();
+        for chunk in ranges.chunks(ELEMENTS_PER_MESSAGE) {
+            self.push(NFT_MSG_NEWSETELEM, NLM_F_CREATE, table, |w| {
+                w.text(NFTA_SET_ELEM_LIST_SET, set);
+                w.nest(NFTA_SET_ELEM_LIST_ELEMENTS, |w| {
+                    for (first, last) in chunk {
+                        write_range(w, first, last);
+                    }
+                });
+            });
+            // The set lacks ranges between two transactions, so it is split only if it may have to.
+            if self.size() - start > ALWAYS_FITS {
+                self.may_split();
+            }
+        }
+        self.may_split();
+    }
+
     /// Changes elements from an old value to a new one; `None` is absence. The batch may split
     /// between elements, but never between the two halves of one change.
     pub fn change_elements(
@@ -165,20 +245,14 @@ impl Batch {
 }
 
 impl Nftables {
-    pub fn commit(&mut self, mut batch: Batch) -> Result<(), Error> {
-        batch.may_split();
-        let bytes = &batch.writer.bytes;
-        let room = self.largest_batch.saturating_sub(FRAME_LEN);
-        let mut start = 0;
-        while start < bytes.len() {
-            let mut ends = batch.splits.iter().copied().filter(|end| *end > start);
-            let nearest = ends.next().unwrap_or(bytes.len());
-            let end = ends
-                .take_while(|end| end - start <= room)
-                .last()
-                .unwrap_or(nearest);
-            self.transact(&bytes[start..end])?;
-            start = end;
+    /// The most bytes that one transaction can have.
+    pub fn transaction_room(&self) -> usize {
+        self.largest_batch.saturating_sub(FRAME_LEN)
+    }
+
+    pub fn commit(&mut self, batch: Batch) -> Result<(), Error> {
+        for messages in batch.transactions(self.transaction_room()) {
+            self.transact(messages)?;
         }
         Ok(())
     }
@@ -223,4 +297,34 @@ pub(super) fn describe(request: Message) -> Option<String> {
     };
     let name = attributes.text(name_attribute)?;
     Some(format!("{action} {name} in nftables table {table}"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_batch_is_split_where_it_may_be_and_an_atomic_part_stands_alone() {
+        let table = TableId::new(Family::V4, "t");
+        let add = |batch: &mut Batch, count| {
+            for _ in 0..count {
+                batch.add_table(&table);
+                batch.may_split();
+            }
+        };
+        let mut batch = Batch::default();
+        add(&mut batch, 1);
+        let one = batch.size();
+        add(&mut batch, 4);
+        batch.atomically(|batch| add(batch, 3));
+        add(&mut batch, 1);
+        batch.add_table(&table);
+        let counts = |room| -> Vec<_> {
+            let transactions = batch.transactions(room * one);
+            transactions.iter().map(|it| it.len() / one).collect()
+        };
+        assert_eq!(counts(100), [5, 3, 2]);
+        assert_eq!(counts(2), [2, 2, 1, 3, 2]);
+        assert_eq!(counts(0), [1, 1, 1, 1, 1, 3, 1, 1]);
+    }
 }

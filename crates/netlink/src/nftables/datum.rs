@@ -53,6 +53,15 @@ impl Datum {
         Self::default().address(target.ip()).port(target.port())
     }
 
+    /// The next value, read as one big-endian number. `None` after the last.
+    pub(super) fn successor(&self) -> Option<Self> {
+        let mut next = self.clone();
+        let place = next.0.iter().rposition(|byte| *byte < u8::MAX)?;
+        next.0[place] += 1;
+        next.0[place + 1..].fill(0);
+        Some(next)
+    }
+
     pub fn bytes(&self) -> &[u8] {
         &self.0
     }

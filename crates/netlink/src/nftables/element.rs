@@ -33,6 +33,35 @@ pub(super) fn write_element(w: &mut Writer, key: &Datum, value: &Value, deleting
     });
 }
 
+/// In a `SetKind::Ranges`, a range is two elements: its first key, and the key after its last. One
+/// that reaches the end of all keys has no second.
+pub(super) fn write_range(w: &mut Writer, first: &Datum, last: &Datum) {
+    write_element(w, first, &Value::None, false);
+    if let Some(end) = last.successor() {
+        w.nest(NFTA_LIST_ELEM, |w| {
+            w.be32(NFTA_SET_ELEM_FLAGS, NFT_SET_ELEM_INTERVAL_END);
+            write_value(w, NFTA_SET_ELEM_KEY, end.bytes());
+        });
+    }
+}
+
+/// Reads what [`write_range`] has written into one message.
+#[cfg(feature = "listing")]
+pub(super) fn parse_ranges(list: Attributes<'_>) -> Vec<Element> {
+    let keys: Vec<_> = parse_elements(list).map(|(key, _)| key).collect();
+    let range = |pair: &[Datum]| {
+        let mut last = vec![u8::MAX; pair[0].bytes().len()];
+        if let Some(end) = pair.get(1).map(Datum::bytes)
+            && let Some(place) = end.iter().rposition(|byte| *byte > 0)
+        {
+            last[..=place].copy_from_slice(&end[..=place]);
+            last[place] -= 1;
+        }
+        (pair[0].clone(), Value::KeyEnd(Datum::from_bytes(&last)))
+    };
+    keys.chunks(2).map(range).collect()
+}
+
 /// The elements in one `NFT_MSG_NEWSETELEM`.
 pub(super) fn parse_elements(list: Attributes<'_>) -> impl Iterator<Item = Element> {
     list.nested(NFTA_SET_ELEM_LIST_ELEMENTS)

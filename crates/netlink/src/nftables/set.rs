@@ -25,6 +25,9 @@ pub enum SetKind {
     /// Each element is a range, from its key to its `Value::KeyEnd`. Needs a key of several
     /// fields.
     Interval,
+    /// Like `Interval`, for a key of one address. Deleting from such a set is cheap, whereas for
+    /// `Interval` the kernel takes time that grows with the set for each element.
+    Ranges,
     VerdictMap,
     /// Maps to an address and port.
     DnatMap,
@@ -51,6 +54,7 @@ impl Set {
         match self.kind {
             SetKind::Plain => 0,
             SetKind::Interval => NFT_SET_INTERVAL | NFT_SET_CONCAT,
+            SetKind::Ranges => NFT_SET_INTERVAL,
             SetKind::VerdictMap | SetKind::DnatMap => NFT_SET_MAP,
             SetKind::Dynamic { .. } => NFT_SET_TIMEOUT | NFT_SET_EVAL,
             SetKind::DynamicDnatMap { .. } => NFT_SET_MAP | NFT_SET_TIMEOUT | NFT_SET_EVAL,
@@ -66,7 +70,7 @@ impl Set {
         match self.kind {
             SetKind::DnatMap | SetKind::DynamicDnatMap { .. } => Some(ADDRESS_AND_PORT),
             SetKind::VerdictMap => Some(&[]),
-            SetKind::Plain | SetKind::Interval | SetKind::Dynamic { .. } => None,
+            SetKind::Plain | SetKind::Interval | SetKind::Ranges | SetKind::Dynamic { .. } => None,
         }
     }
 
@@ -96,7 +100,7 @@ impl Set {
             SetKind::Interval => {
                 w.nest(NFTA_SET_DESC, |w| self.write_field_lengths(w, family));
             }
-            SetKind::Plain | SetKind::VerdictMap | SetKind::DnatMap => {}
+            SetKind::Plain | SetKind::Ranges | SetKind::VerdictMap | SetKind::DnatMap => {}
         }
         let notes = userdata::for_set(self.key, self.value(), family);
         w.raw(NFTA_SET_USERDATA, &notes);

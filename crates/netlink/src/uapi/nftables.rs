@@ -52,7 +52,9 @@ pub const NFTA_EXPR_DATA: u16 = 2;
 // Set elements.
 pub const NFTA_SET_ELEM_KEY: u16 = 1;
 pub const NFTA_SET_ELEM_DATA: u16 = 2;
+pub const NFTA_SET_ELEM_FLAGS: u16 = 3;
 pub const NFTA_SET_ELEM_KEY_END: u16 = 10;
+pub const NFT_SET_ELEM_INTERVAL_END: u32 = 1;
 pub const NFTA_SET_ELEM_LIST_TABLE: u16 = 1;
 pub const NFTA_SET_ELEM_LIST_SET: u16 = 2;
 pub const NFTA_SET_ELEM_LIST_ELEMENTS: u16 = 3;

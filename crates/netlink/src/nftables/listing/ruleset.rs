@@ -9,7 +9,7 @@ use crate::Family;
 use crate::message::{Attributes, Message};
 use crate::nftables::batch::describe;
 use crate::nftables::chain::parse_chain;
-use crate::nftables::element::parse_elements;
+use crate::nftables::element::{parse_elements, parse_ranges};
 use crate::nftables::{Batch, ChainInfo, HookPoint, framing};
 use crate::uapi::nftables::*;
 
@@ -91,6 +91,14 @@ impl ListedTable {
             }
             NFT_MSG_DELSET => {
                 self.sets.remove(&data.text(NFTA_SET_NAME)?)?;
+            }
+            NFT_MSG_NEWSETELEM if self.set_of_elements(data)?.has_ranges() => {
+                for (key, value) in parse_ranges(data) {
+                    self.set_of_elements(data)?.add(key, &value)?;
+                }
+            }
+            NFT_MSG_DELSETELEM if data.raw(NFTA_SET_ELEM_LIST_ELEMENTS).is_none() => {
+                self.set_of_elements(data)?.flush();
             }
             NFT_MSG_NEWSETELEM => {
                 for (key, value) in parse_elements(data) {

@@ -127,6 +127,15 @@ impl ListedSet {
         self.elements.remove(key).map(drop)
     }
 
+    pub fn flush(&mut self) {
+        self.elements.clear();
+    }
+
+    /// Whether it is a `SetKind::Ranges`.
+    pub fn has_ranges(&self) -> bool {
+        self.flags & (NFT_SET_INTERVAL | NFT_SET_CONCAT) == NFT_SET_INTERVAL
+    }
+
     fn is_map(&self) -> bool {
         self.flags & NFT_SET_MAP != 0
     }
