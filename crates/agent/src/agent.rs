@@ -3,6 +3,7 @@
 use std::cell::{Ref, RefCell};
 use std::collections::BTreeSet;
 use std::net::IpAddr;
+use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -11,6 +12,7 @@ use marline_model::config::Config;
 use marline_model::plan::{Input, NodePlanner, PlanDelta};
 use tokio::sync::{Notify, oneshot};
 
+use crate::api_writes::events::Outbox;
 use crate::status::Status;
 
 /// The main loop owns the data plane. It serves these after it has planned all earlier inputs.
@@ -32,6 +34,7 @@ pub struct Agent {
     pub config: Config,
     pub client: Client,
     pub status: Arc<Status>,
+    pub events: Rc<RefCell<Outbox>>,
     /// Never borrowed across an `await`.
     planner: RefCell<NodePlanner>,
     requests: RefCell<Vec<DataplaneRequest>>,
@@ -52,6 +55,7 @@ impl Agent {
             config,
             client,
             status,
+            events: Default::default(),
             requests: RefCell::default(),
             unsynced: RefCell::default(),
             recorded: Notify::new(),

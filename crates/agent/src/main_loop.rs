@@ -7,7 +7,6 @@ use std::time::{Duration, Instant};
 use marline_client::{Backoff, kinds};
 use marline_dataplane::{Applied, Dataplane};
 use marline_model::finding::{Code, Finding, Reporter, Topic};
-use marline_model::services::Conflict;
 use marline_model::{dns, node};
 use tokio::io::unix::AsyncFd;
 use tokio::task::spawn_local;
@@ -132,19 +131,10 @@ impl MainLoop {
         if let Some(ipam) = consumers.ipam.as_ref().filter(|_| delta.reconcile_ipam) {
             ipam.reconcile.notify_one();
         }
-        for Conflict {
-            frontend,
-            winner,
-            loser,
-        } in &delta.services.conflicts
-        {
-            let message = format!("{frontend} belongs to Service {winner}");
-            events::warn(
-                agent,
-                Subject::of::<kinds::Service>(loser, ""),
-                "AddressInUse",
-                &message,
-            );
+        for warning in &delta.services.warnings {
+            let subject = Subject::of::<kinds::Service>(&warning.service, &warning.uid);
+            let problem = &warning.problem;
+            events::warn(agent, subject, problem.reason(), &problem.to_string());
         }
         for (topic, findings) in delta.findings.0 {
             agent.status.report(topic, findings);

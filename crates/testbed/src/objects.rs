@@ -131,3 +131,14 @@ pub fn node_port(service: &Value, node: IpAddr) -> SocketAddr {
         service["spec"]["ports"][0]["nodePort"].as_u64().unwrap() as u16,
     )
 }
+
+/// A Service whose TCP ports count up from 1, each to the same port of these remote endpoints, and
+/// its one slice.
+pub fn wide_service(name: &str, ports: u16, endpoints: &[IpAddr]) -> [Value; 2] {
+    let port = |port| json!({"name": format!("p{port}"), "protocol": "TCP", "port": port});
+    let ports: Value = (1..=ports).map(port).collect();
+    let remote = |address: &IpAddr| endpoint(*address, "elsewhere");
+    let mut slice = slice(name, &endpoints.iter().map(remote).collect::<Vec<_>>());
+    slice["ports"] = ports.clone();
+    [service(name, json!({"ports": ports})), slice]
+}

@@ -186,6 +186,7 @@ impl Kind for Service {
             })
         };
         Some(objects::Service {
+            uid: metadata.uid.as_str().into(),
             created: metadata
                 .creation_timestamp
                 .as_ref()

@@ -24,7 +24,7 @@ pub enum Scope {
 
 pub fn delete_stale(nftables: &mut Nftables, changes: &Changes, scope: Scope) -> Result<(), Error> {
     for family in IpFamily::BOTH {
-        if scope == Scope::Changed && !had_affinity(changes, family) {
+        if scope == Scope::Changed && !may_have_stale(changes, family) {
             continue;
         }
         let family = kernel_family(family);
@@ -45,10 +45,10 @@ pub fn delete_stale(nftables: &mut Nftables, changes: &Changes, scope: Scope) ->
     Ok(())
 }
 
-fn had_affinity(changes: &Changes, family: IpFamily) -> bool {
+fn may_have_stale(changes: &Changes, family: IpFamily) -> bool {
     changes
         .iter()
-        .any(|(frontend, change)| change.had_affinity && family.holds(frontend.address))
+        .any(|(frontend, change)| change.may_have_stale_affinity && family.holds(frontend.address))
 }
 
 fn delete(nftables: &mut Nftables, table: &TableId, entries: &[Element]) -> Result<(), Error> {

@@ -72,7 +72,12 @@ pub fn delete_stale_unreplied(
 /// cluster's endpoints. So it is skipped if no connection was lately opened to one that went.
 fn may_have_stale_unreplied(nftables: &mut Nftables, changes: &Changes, family: IpFamily) -> bool {
     let table = TableId::new(kernel_family(family), SERVICES_TABLE);
+    // An endpoint goes from every port and address of its Service at once.
+    let mut asked = HashSet::new();
     let mut was_contacted = |address: &IpAddr| {
+        if !asked.insert(*address) {
+            return false;
+        }
         let found = nftables.contains(&table, &CONTACTED.name, &address_key(*address));
         found.unwrap_or(true)
     };

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use marline_model::net::Protocol;
 use marline_model::objects::Name;
 use marline_model::pods::HostPortChange;
-use marline_model::services::{Backends, Dispatch, Frontend, FrontendType};
+use marline_model::services::{Backends, Dispatch, Frontend, FrontendType, Targets};
 
 pub enum Job {
     /// Delete the entries of a frontend that lead to where it no longer does.
@@ -37,7 +37,7 @@ impl Job {
             from_outside: None,
             affinity_seconds: None,
             allowed_sources: None,
-            nearby: Box::default(),
+            nearby: Targets::default(),
         };
         Job::Frontend {
             frontend: port.frontend,

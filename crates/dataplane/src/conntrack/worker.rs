@@ -115,7 +115,7 @@ impl Worker {
                     let change = self.changes.entry(frontend).or_default();
                     change.record(before.as_deref(), now);
                     udp_changed |= frontend.protocol == Protocol::Udp;
-                    if change.had_affinity {
+                    if change.may_have_stale_affinity {
                         affinity_scope.get_or_insert(Scope::Changed);
                     }
                     if self.due.is_none() {

@@ -1,6 +1,5 @@
 //! The chains that send a new connection from a frontend to an endpoint, or turn it away.
 
-use marline_model::net::Protocol;
 use marline_model::services::Settings;
 use marline_netlink::nftables::Field::{Destination, OutputLink};
 use marline_netlink::nftables::{HookPoint, Rule, Verdict};
@@ -8,7 +7,7 @@ use marline_netlink::nftables::{HookPoint, Rule, Verdict};
 use super::affinity;
 use super::features::Features;
 use super::load_balancing::{EXTERNAL_MAPS, MAIN_MAPS};
-use super::sets::{CLUSTER_IPS, LOCAL_POLICY, RESTRICTED, SOURCE_RANGE, allowed_sources};
+use super::sets::{CLUSTER_IPS, LOCAL_POLICY, RESTRICTED, SOURCE_LISTS};
 use crate::nftables::Table;
 use crate::nftables::hooks::{DNAT_PRIORITY, FILTER_PRIORITY, filter, nat};
 use crate::nftables::keys::FRONTEND;
@@ -55,17 +54,13 @@ fn set_base_chains(table: &mut Table, settings: &Settings, features: Features) {
     table.set_chain("output", hook(HookPoint::Output), output);
 }
 
-/// Enforces `loadBalancerSourceRanges`.
+/// Enforces `loadBalancerSourceRanges`. Where a batch is split, a frontend may be restricted
+/// before it has its list, and then admits no one.
 fn set_check_source_chain(table: &mut Table) {
-    let mut rules = Vec::new();
-    for protocol in Protocol::ALL {
-        let allowed = table
-            .rule()
-            .protocol(protocol.number())
-            .in_set(SOURCE_RANGE, &allowed_sources(protocol));
-        rules.push(allowed.then(Verdict::Return));
-    }
-    rules.push(table.rule().then(Verdict::Drop));
+    let rules = vec![
+        table.rule().vmap(FRONTEND, &SOURCE_LISTS),
+        table.rule().then(Verdict::Drop),
+    ];
     table.set_chain(CHECK_SOURCE, None, rules);
 }
 

@@ -1,7 +1,7 @@
 //! The table `marline`, which does the work of kube-proxy.
 //!
-//! No Service has a chain or a set of its own. The chains are fixed, and a frontend is a few
-//! elements in shared maps, so a change costs the same in a cluster of any size.
+//! The chains are shared among Services, and a frontend is a few elements in shared maps, so a
+//! change costs the same in a cluster of any size.
 
 mod affinity;
 mod dnat;
@@ -11,6 +11,7 @@ mod read;
 mod sets;
 mod slots;
 mod snat;
+mod source_ranges;
 mod table;
 
 pub use read::read_frontends;

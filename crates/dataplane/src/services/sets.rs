@@ -1,6 +1,5 @@
 //! The sets and maps of the Service table, apart from those for load balancing.
 
-use marline_model::net::Protocol;
 use marline_netlink::nftables::Field::{
     self, Destination, OriginalDestination, OriginalPort, Port, Source,
 };
@@ -12,7 +11,6 @@ use crate::nftables::keys::{FRONTEND, SOURCE_AND_DESTINATION};
 /// After DNAT, only conntrack still knows the frontend that the client asked for.
 pub const ORIGINAL_FRONTEND: &[Field] = &[OriginalDestination, Field::Protocol, OriginalPort];
 pub const CLIENT_AND_FRONTEND: &[Field] = &[Source, Destination, Field::Protocol, Port];
-pub const SOURCE_RANGE: &[Field] = &[Destination, Port, Source];
 
 pub static CLUSTER_IPS: Set = Set::new("cluster-ips", &[Destination], SetKind::Plain);
 /// The endpoints that may be pods of this node, and so may be their own clients.
@@ -23,6 +21,8 @@ pub static MASQUERADED: Set = Set::new("masqueraded", FRONTEND, SetKind::Plain);
 pub static LOCAL_POLICY: Set = Set::new("local-policy", FRONTEND, SetKind::Plain);
 /// The frontends with `loadBalancerSourceRanges`.
 pub static RESTRICTED: Set = Set::new("restricted", FRONTEND, SetKind::Plain);
+/// Sends each of those to the chain for its ranges.
+pub static SOURCE_LISTS: Set = Set::new("source-lists", FRONTEND, SetKind::VerdictMap);
 /// Sends each frontend with `sessionAffinity: ClientIP` to the chain for its timeout.
 pub static STICKY: Set = Set::new("sticky", FRONTEND, SetKind::VerdictMap);
 /// The endpoint of each client. When it is full, further clients are balanced without affinity.
@@ -39,17 +39,6 @@ pub static CONTACTED: Set = Set::new(
     SetKind::Dynamic { capacity: 1 << 20 },
 );
 
-/// The `loadBalancerSourceRanges` of all frontends. Each protocol has its own set, since `nft`
-/// 1.0.6 cannot load a range over a protocol field.
-pub fn allowed_sources(protocol: Protocol) -> Set {
-    let name = match protocol {
-        Protocol::Tcp => "allowed-tcp",
-        Protocol::Udp => "allowed-udp",
-        Protocol::Sctp => "allowed-sctp",
-    };
-    Set::new(name, SOURCE_RANGE, SetKind::Interval)
-}
-
 pub fn add_all(table: &mut Table) {
     for set in [
         &CLUSTER_IPS,
@@ -57,13 +46,11 @@ pub fn add_all(table: &mut Table) {
         &MASQUERADED,
         &LOCAL_POLICY,
         &RESTRICTED,
+        &SOURCE_LISTS,
         &STICKY,
         &AFFINITY,
         &CONTACTED,
     ] {
         table.add_set(set);
-    }
-    for protocol in Protocol::ALL {
-        table.add_set(&allowed_sources(protocol));
     }
 }

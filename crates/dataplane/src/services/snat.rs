@@ -5,9 +5,12 @@
 
 use std::time::Duration;
 
-use marline_model::services::Settings;
-use marline_netlink::nftables::Field::{Destination, OriginalDestination};
-use marline_netlink::nftables::{HookPoint, Rule};
+use marline_model::net::POD_LINK_PREFIX;
+use marline_model::services::{PodSources, Settings};
+use marline_netlink::nftables::Field::{
+    Destination, InputLink, OriginalDestination, OutputLink, Source,
+};
+use marline_netlink::nftables::{HookPoint, Rule, Verdict};
 
 use super::affinity;
 use super::features::Features;
@@ -35,10 +38,7 @@ pub fn set_chains(
     set_base_chains(table);
     set_record_chain(table, features);
     set_translated_chain(table, features);
-
-    // Under `externalTrafficPolicy: Local`, only the node's own connections are masqueraded.
-    let from_node = table.rule().fib_saddr_is_local().masquerade();
-    table.set_chain(MASQUERADE_NODE, None, vec![from_node]);
+    set_local_policy_chain(table, settings, features);
     set_cluster_ip_chain(table, settings, return_for_pods);
 }
 
@@ -83,6 +83,26 @@ fn set_translated_chain(table: &mut Table, features: Features) {
     let to_cluster_ip = table.rule().in_set(&[OriginalDestination], &CLUSTER_IPS);
     rules.push(to_cluster_ip.then(goto(MASQUERADE_OTHERS)));
     table.set_chain(TRANSLATED, None, rules);
+}
+
+/// `externalTrafficPolicy: Local` keeps the client's address wherever the reply comes back through
+/// this node. It does not for the node's own connections, nor for those that only pass through on
+/// their way from another node's pod to an endpoint elsewhere.
+fn set_local_policy_chain(table: &mut Table, settings: &Settings, features: Features) {
+    let mut rules = vec![table.rule().fib_saddr_is_local().masquerade()];
+    if let PodSources::Ranges(ranges) = &settings.pod_sources
+        && settings.knows_own_pods
+        && features.local_policy
+    {
+        for link in [InputLink, OutputLink] {
+            let own_pod = table.rule().link_starts_with(link, POD_LINK_PREFIX);
+            rules.push(own_pod.then(Verdict::Return));
+        }
+        for range in ranges.iter().filter(|it| table.family.holds(it.addr())) {
+            rules.push(table.rule().within(Source, *range).masquerade());
+        }
+    }
+    table.set_chain(MASQUERADE_NODE, None, rules);
 }
 
 /// A ClusterIP masquerades every client but a pod. If pods cannot be told from other clients, it

@@ -13,8 +13,9 @@ use marline_netlink::nftables::{Datum, Field, Rule, Value, Verdict};
 
 use super::features::Features;
 use super::load_balancing::{EXTERNAL_MAPS, EndpointMaps, MAIN_MAPS};
-use super::sets::{self, CLUSTER_IPS, HAIRPIN, LOCAL_POLICY, MASQUERADED, RESTRICTED, STICKY};
+use super::sets::{self, CLUSTER_IPS, HAIRPIN, LOCAL_POLICY, MASQUERADED, STICKY};
 use super::slots::Slots;
+use super::source_ranges::SourceLists;
 use super::{affinity, dnat, snat};
 use crate::nftables::keys::{address_key, frontend_key, hairpin_key};
 use crate::nftables::rules::{goto, jump};
@@ -56,6 +57,7 @@ pub struct ServiceTable {
     installed: HashMap<Frontend, Installed>,
     /// For the chains that exist only while some frontend points to them.
     chain_references: HashMap<String, usize>,
+    source_lists: SourceLists,
 }
 
 /// The chains.
@@ -71,6 +73,7 @@ impl ServiceTable {
             features: Features::default(),
             installed: HashMap::new(),
             chain_references: HashMap::new(),
+            source_lists: SourceLists::default(),
         };
         services.set_chains();
         services
@@ -160,6 +163,7 @@ impl ServiceTable {
         };
         let counts_before = slots.counts();
         self.update_slots(&frontend, &mut slots, before.as_deref(), now.as_deref());
+        self.update_hairpin(before.as_deref(), now.as_deref());
 
         // Adding comes first, so that a chain that both versions use is not written again.
         if let Some(dispatch) = now {
@@ -201,7 +205,25 @@ impl ServiceTable {
         );
     }
 
-    /// Adds or removes every element of a frontend but those in the endpoint maps.
+    fn update_hairpin(&mut self, before: Option<&Dispatch>, now: Option<&Dispatch>) {
+        let [before, now] = [before, now].map(|it| it.map(|it| it.nearby.clone()));
+        let changes = now
+            .unwrap_or_default()
+            .changes_since(&before.unwrap_or_default());
+        for (endpoint, references) in changes {
+            let change = if references > 0 {
+                Change::Add
+            } else {
+                Change::Remove
+            };
+            for _ in 0..references.abs() {
+                let key = hairpin_key(endpoint.ip());
+                self.table.change_set(&HAIRPIN, key, change);
+            }
+        }
+    }
+
+    /// Adds or removes every element of a frontend but those for its endpoints.
     fn change_frontend(
         &mut self,
         frontend: &Frontend,
@@ -220,15 +242,12 @@ impl ServiceTable {
             _ => (&LOCAL_POLICY, key.clone()),
         };
         self.table.change_set(set, member, change);
-        for address in &dispatch.nearby {
-            self.table
-                .change_set(&HAIRPIN, hairpin_key(*address), change);
-        }
         if let Some(seconds) = dispatch.affinity_seconds {
-            self.change_affinity(key, seconds, change);
+            self.change_affinity(key.clone(), seconds, change);
         }
         if let Some(ranges) = &dispatch.allowed_sources {
-            self.change_source_ranges(frontend, ranges, change);
+            self.source_lists
+                .change(&mut self.table, key, ranges, change);
         }
     }
 
@@ -263,22 +282,6 @@ impl ServiceTable {
         });
         let value = Value::Verdict(jump(&chain));
         self.table.change_map(&STICKY, key, value, change);
-    }
-
-    fn change_source_ranges(&mut self, frontend: &Frontend, ranges: &[IpNet], change: Change) {
-        self.table
-            .change_set(&RESTRICTED, frontend_key(frontend), change);
-        let allowed = sets::allowed_sources(frontend.protocol);
-        let key = |source| {
-            address_key(frontend.address)
-                .port(frontend.port)
-                .address(source)
-        };
-        for range in ranges {
-            let (first, last) = (key(range.network()), key(range.broadcast()));
-            self.table
-                .change_map(&allowed, first, Value::KeyEnd(last), change);
-        }
     }
 }
 

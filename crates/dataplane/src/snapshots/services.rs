@@ -182,3 +182,31 @@ fn one_more_endpoint_costs_the_same_in_a_large_service_as_in_a_small_one() {
     assert!(batch_size(20) > 0);
     assert_eq!(batch_size(20), batch_size(90));
 }
+
+#[test]
+fn a_load_balancer_costs_its_ports_plus_its_source_ranges() {
+    let batch_size = |ports: u16, ranges: u8| {
+        let ranges: String = (0..ranges).map(|it| format!("100.{it}.0.0/24 ")).collect();
+        let exposure = Exposure {
+            load_balancer_ips: list("203.0.113.10 203.0.113.11"),
+            source_ranges: Some(list(&ranges)),
+            ..Exposure::default()
+        };
+        let port = |port| ServicePort {
+            port,
+            ..ServicePort::default()
+        };
+        let service = Service {
+            ports: (1..=ports).map(port).collect(),
+            exposure: Some(Box::new(exposure)),
+            ..service("10.96.0.31", Protocol::Tcp, None)
+        };
+        let mut node = proxy(ipv4_cluster(), Vec::new());
+        let made = node.apply(vec![Input::Service(name("wide"), Some(service))]);
+        made + node.apply(vec![Input::Service(name("wide"), None)])
+    };
+    assert_eq!(
+        batch_size(50, 200) - batch_size(50, 1),
+        batch_size(1, 200) - batch_size(1, 1)
+    );
+}

@@ -47,6 +47,8 @@ mod reclaiming;
 mod renumbering;
 mod run;
 mod sctp;
+mod service_cost;
+mod service_parity;
 mod services;
 mod shares;
 mod snapshots;
@@ -65,6 +67,7 @@ fn main() -> ExitCode {
         kubernetes::TESTS,
         api_access::TESTS,
         proxy::TESTS,
+        proxy::flags::TESTS,
         tenant::TESTS,
         tenant_edges::TESTS,
         api_differential::TESTS,
@@ -80,6 +83,8 @@ fn main() -> ExitCode {
         limits::TESTS,
         shares::TESTS,
         services::TESTS,
+        service_parity::TESTS,
+        service_cost::TESTS,
         flows::TESTS,
         sctp::TESTS,
         snapshots::TESTS,

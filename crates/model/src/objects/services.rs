@@ -11,6 +11,7 @@ use crate::net::{IpFamily, Protocol};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Service {
+    pub uid: Box<str>,
     /// In seconds. Of two Services that claim one external address, the older has it.
     pub created: i64,
     pub cluster_ips: Box<[IpAddr]>,

@@ -113,11 +113,22 @@ impl NodePlanner {
         let by_service = match dnat {
             Some(Dnat::Service(dispatch)) => {
                 self.masquerades(&flow.frontend(), dispatch, self.source_of(flow))
+                    || dispatch.from_outside.is_some() && self.only_passes_through(flow)
             }
             _ => false,
         };
         let leaves_cluster = |source| self.masquerades_outgoing(source, destination);
         is_hairpin || by_service || flow.source_address.is_some_and(leaves_cluster)
+    }
+
+    /// Whether it goes from another node's pod to an endpoint that is not a pod of this node. The
+    /// reply would take the direct way, and miss this node's NAT.
+    fn only_passes_through(&self, flow: &NodeFlow) -> bool {
+        let is_own_pod = |address| matches!(self.pods.holder(address), Holder::Sandbox(_));
+        self.services.settings().knows_own_pods
+            && self.source_of(flow) == Source::Pod
+            && flow.source_address.is_some_and(|it| !is_own_pod(it))
+            && !is_own_pod(flow.destination.ip())
     }
 
     /// `None` if policy lets the flow pass. Its destination is the one after this node's DNAT.

@@ -1,37 +1,57 @@
 //! Which endpoints get new connections.
 
 use std::collections::HashMap;
-use std::net::{IpAddr, SocketAddr};
+use std::net::SocketAddr;
 use std::sync::{Arc, Weak};
 
+use super::NodeView;
 use super::targets::{Part, Targets, part};
-use super::{Entry, NodeView};
-use crate::net::IpFamily;
-use crate::objects::{Endpoint, EndpointExtra, ServicePort, Slice};
+use crate::objects::{Endpoint, EndpointExtra, Slice};
 
 /// The endpoints that one EndpointSlice has for one port, as one node sees it.
 pub struct SliceEndpoints {
     all: ByState,
     local: ByState,
     /// The ready ones whose hints name this node. `None` if a ready one has no node hints.
-    for_this_node: Option<Part>,
+    for_this_node: Option<Group>,
     /// Likewise for this zone.
-    for_this_zone: Option<Part>,
-    /// Those that name no node.
-    unplaced: Part,
+    for_this_zone: Option<Group>,
 }
 
 struct ByState {
-    ready: Part,
+    ready: Group,
     /// Shutting down, and still serving.
-    draining: Part,
+    draining: Group,
+}
+
+struct Group {
+    members: Part,
+    /// Those of them that name no node.
+    unplaced: Part,
+}
+
+/// The groups that get the traffic, one from each slice.
+pub struct Chosen<'a>(Vec<&'a Group>);
+
+impl Chosen<'_> {
+    pub fn targets(&self) -> Targets {
+        Targets::of(self.0.iter().map(|group| &group.members))
+    }
+
+    fn is_empty(&self) -> bool {
+        self.0.iter().all(|group| group.members.is_empty())
+    }
 }
 
 impl SliceEndpoints {
     fn of(endpoints: &[Endpoint], port: u16, node: &NodeView) -> SliceEndpoints {
         let pick = |wanted: &dyn Fn(&Endpoint) -> bool| {
             let picked = endpoints.iter().filter(|endpoint| wanted(endpoint));
-            part(picked.map(|endpoint| SocketAddr::new(endpoint.address, port)))
+            let target = |endpoint: &Endpoint| SocketAddr::new(endpoint.address, port);
+            Group {
+                members: part(picked.clone().map(target)),
+                unplaced: part(picked.filter(|one| one.node.is_none()).map(target)),
+            }
         };
         let by_state = |within: &dyn Fn(&Endpoint) -> bool| ByState {
             ready: pick(&|one| one.ready && within(one)),
@@ -53,7 +73,6 @@ impl SliceEndpoints {
             local: by_state(&|one| one.is_on(&node.name)),
             for_this_node: hinted(|extra| &extra.for_nodes, &node.name),
             for_this_zone: zone.and_then(|zone| hinted(|extra| &extra.for_zones, zone)),
-            unplaced: pick(&|one| one.node.is_none()),
         }
     }
 }
@@ -64,52 +83,38 @@ impl SliceEndpoints {
 pub struct SliceCache(HashMap<(usize, u16), (Weak<Slice>, Arc<SliceEndpoints>)>);
 
 impl SliceCache {
-    pub fn get(
-        &mut self,
-        entry: &Entry,
-        port: &ServicePort,
-        family: IpFamily,
-        node: &NodeView,
-    ) -> Vec<Arc<SliceEndpoints>> {
+    pub fn forget_replaced_slices(&mut self) {
         self.0.retain(|_, (slice, _)| slice.strong_count() > 0);
-        let endpoints_of = |slice: &Arc<Slice>| {
-            let mut ports = slice.ports.iter();
-            let target = ports
-                .find(|target| target.name == port.name && target.protocol == port.protocol)?;
-            // The weak reference keeps another slice from getting this address.
-            let known = self.0.entry((Arc::as_ptr(slice).addr(), target.port));
-            let read = || Arc::new(SliceEndpoints::of(&slice.endpoints, target.port, node));
-            Some(
-                known
-                    .or_insert_with(|| (Arc::downgrade(slice), read()))
-                    .1
-                    .clone(),
-            )
-        };
-        let slices = entry.shared_slices().filter(|slice| slice.family == family);
-        slices.filter_map(endpoints_of).collect()
+    }
+
+    pub fn get(&mut self, slice: &Arc<Slice>, port: u16, node: &NodeView) -> Arc<SliceEndpoints> {
+        // The weak reference keeps another slice from getting this address.
+        let known = self.0.entry((Arc::as_ptr(slice).addr(), port));
+        let read = || Arc::new(SliceEndpoints::of(&slice.endpoints, port, node));
+        let (_, endpoints) = known.or_insert_with(|| (Arc::downgrade(slice), read()));
+        endpoints.clone()
     }
 }
 
 /// The ready ones, or failing that those that drain.
-fn usable(slices: &[Arc<SliceEndpoints>], which: fn(&SliceEndpoints) -> &ByState) -> Targets {
-    let ready = Targets::of(slices.iter().map(|slice| &which(slice).ready));
+fn usable(slices: &[Arc<SliceEndpoints>], which: fn(&SliceEndpoints) -> &ByState) -> Chosen<'_> {
+    let ready = Chosen(slices.iter().map(|slice| &which(slice).ready).collect());
     if ready.is_empty() {
-        Targets::of(slices.iter().map(|slice| &which(slice).draining))
+        Chosen(slices.iter().map(|slice| &which(slice).draining).collect())
     } else {
         ready
     }
 }
 
-pub fn local(slices: &[Arc<SliceEndpoints>]) -> Targets {
+pub fn local(slices: &[Arc<SliceEndpoints>]) -> Chosen<'_> {
     usable(slices, |slice| &slice.local)
 }
 
 /// Hints narrow the choice only if every ready endpoint has them and some point here.
-pub fn cluster_wide(slices: &[Arc<SliceEndpoints>]) -> Targets {
-    let narrowed = |hinted: fn(&SliceEndpoints) -> Option<&Part>| {
-        let parts: Option<Vec<_>> = slices.iter().map(|slice| hinted(slice)).collect();
-        Some(Targets::of(parts?.into_iter())).filter(|near| !near.is_empty())
+pub fn cluster_wide(slices: &[Arc<SliceEndpoints>]) -> Chosen<'_> {
+    let narrowed = |hinted: fn(&SliceEndpoints) -> Option<&Group>| {
+        let groups: Option<Vec<_>> = slices.iter().map(|slice| hinted(slice)).collect();
+        groups.map(Chosen).filter(|near| !near.is_empty())
     };
     narrowed(|slice| slice.for_this_node.as_ref())
         .or_else(|| narrowed(|slice| slice.for_this_zone.as_ref()))
@@ -117,18 +122,9 @@ pub fn cluster_wide(slices: &[Arc<SliceEndpoints>]) -> Targets {
 }
 
 /// The chosen ones that are on this node, or may be.
-pub fn nearby(slices: &[Arc<SliceEndpoints>], wide: &Targets, local: &Targets) -> Vec<IpAddr> {
-    let (unplaced, local) = (
-        slices.iter().flat_map(|slice| &*slice.unplaced),
-        local.in_order(),
-    );
-    let chosen = unplaced
-        .filter(|target| wide.contains(**target))
-        .chain(&*local);
-    let mut addresses: Vec<_> = chosen.map(SocketAddr::ip).collect();
-    addresses.sort();
-    addresses.dedup();
-    addresses
+pub fn nearby(wide: &Chosen, local: &Chosen) -> Targets {
+    let unplaced = wide.0.iter().map(|group| &group.unplaced);
+    Targets::of(unplaced.chain(local.0.iter().map(|group| &group.members)))
 }
 
 #[cfg(test)]
@@ -193,8 +189,12 @@ mod tests {
                 let slices: Vec<_> = slices
                     .map(|slice| Arc::new(SliceEndpoints::of(slice, 80, &node)))
                     .collect();
-                assert_eq!(cluster_wide(&slices).in_order(), at(wide), "{traits:?}");
-                assert_eq!(local(&slices).in_order(), at(near), "{traits:?}");
+                assert_eq!(
+                    cluster_wide(&slices).targets().in_order(),
+                    at(wide),
+                    "{traits:?}"
+                );
+                assert_eq!(local(&slices).targets().in_order(), at(near), "{traits:?}");
             }
         }
     }

@@ -4,9 +4,8 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 
-use super::dispatch::dispatches_from;
-use super::endpoints::SliceCache;
-use super::{Catalog, Dispatch, NodeView, Settings};
+use super::frontends::{Cache, Frontends, frontends};
+use super::{Catalog, Dispatch, NodeView, Problem, Settings, Warning};
 use crate::net::Frontend;
 use crate::objects::{Name, Service, Slice};
 
@@ -23,16 +22,12 @@ pub struct Update {
     /// Each Service that has changed, with its `healthCheckNodePort` if it has one.
     pub services: Vec<(Name, Option<HealthCheck>)>,
     pub frontends: Vec<(Frontend, Option<Arc<Dispatch>>)>,
-    pub conflicts: Vec<Conflict>,
+    /// Each comes when it arises, and again only when its Service is edited.
+    pub warnings: Vec<Warning>,
 }
 
-/// Two Services claim one frontend.
-#[derive(Debug, PartialEq)]
-pub struct Conflict {
-    pub frontend: Frontend,
-    pub winner: Name,
-    pub loser: Name,
-}
+/// The first frontend that each loser has lost to each winner.
+type Conflicts = BTreeMap<(Name, Name), Frontend>;
 
 #[derive(Default)]
 pub struct Planner {
@@ -41,8 +36,10 @@ pub struct Planner {
     settings: Settings,
     settings_dirty: bool,
     dirty: BTreeSet<Name>,
-    /// Only for Services with several slices.
-    slice_caches: HashMap<Name, SliceCache>,
+    /// Those of them whose Service object has changed, and not just a slice.
+    edited: HashSet<Name>,
+    caches: HashMap<Name, Cache>,
+    too_large: HashSet<Name>,
     frontends_of: HashMap<Name, Box<[Frontend]>>,
     /// The winner first.
     claims: HashMap<Frontend, Vec<Arc<Dispatch>>>,
@@ -74,6 +71,7 @@ impl Planner {
 
     pub fn set_service(&mut self, name: Name, service: Option<Service>) {
         self.catalog.set_service(&name, service);
+        self.edited.insert(name.clone());
         self.dirty.insert(name);
     }
 
@@ -85,20 +83,20 @@ impl Planner {
     pub fn set_node(&mut self, node: NodeView) {
         if self.node != node {
             self.node = node;
-            self.slice_caches.clear();
+            self.caches.clear();
             self.dirty
                 .extend(self.catalog.iter().map(|(name, _)| name.clone()));
         }
     }
 
-    fn claims_of(&mut self, name: &Name) -> Vec<(Frontend, Dispatch)> {
-        let mut cache = self.slice_caches.remove(name).unwrap_or_default();
+    fn claims_of(&mut self, name: &Name) -> Frontends {
+        let mut cache = self.caches.remove(name).unwrap_or_default();
         let Some(entry) = self.catalog.get(name) else {
-            return Vec::new();
+            return Frontends::default();
         };
-        let claimed = dispatches_from(&mut cache, name, entry, &self.node);
-        if entry.shared_slices().len() > 1 {
-            self.slice_caches.insert(name.clone(), cache);
+        let claimed = frontends(&mut cache, name, entry, &self.node);
+        if cache.is_worth_keeping(entry) {
+            self.caches.insert(name.clone(), cache);
         }
         claimed
     }
@@ -108,65 +106,90 @@ impl Planner {
             settings: std::mem::take(&mut self.settings_dirty).then(|| self.settings.clone()),
             ..Update::default()
         };
-        let mut winners_before = BTreeMap::new();
+        let (mut winners_before, mut conflicts) = (BTreeMap::new(), Conflicts::new());
         for name in std::mem::take(&mut self.dirty) {
-            self.renew_claims(&name, &mut winners_before);
+            let claimed = self.claims_of(&name);
+            if !claimed.is_cut_short {
+                self.too_large.remove(&name);
+            } else if self.too_large.insert(name.clone()) || self.edited.contains(&name) {
+                update.warnings.extend(self.warn(&name, Problem::TooLarge));
+            }
+            self.renew_claims(&name, claimed.dispatches, &mut winners_before);
             let health_check = self.health_check(&name);
             update.services.push((name, health_check));
         }
         for (frontend, before) in winners_before {
-            self.settle_claims(frontend, before, &mut update);
+            let now = self.settle_claims(frontend);
+            self.note_conflicts(frontend, before.as_deref(), &mut conflicts);
+            if now != before {
+                update.frontends.push((frontend, now));
+            }
         }
+        for ((loser, winner), frontend) in conflicts {
+            let problem = Problem::AddressInUse { frontend, winner };
+            update.warnings.extend(self.warn(&loser, problem));
+        }
+        self.edited = HashSet::new();
         update
+    }
+
+    fn warn(&self, name: &Name, problem: Problem) -> Option<Warning> {
+        Some(Warning {
+            service: name.clone(),
+            uid: self.catalog.get(name)?.service.as_ref()?.uid.clone(),
+            problem,
+        })
     }
 
     /// Replaces a Service's claims, and notes who had each frontend that this touches.
     fn renew_claims(
         &mut self,
         name: &Name,
+        claimed: Vec<(Frontend, Dispatch)>,
         winners_before: &mut BTreeMap<Frontend, Option<Arc<Dispatch>>>,
     ) {
-        let claimed = self.claims_of(name);
-        let frontends: Box<[_]> = claimed.iter().map(|(frontend, _)| *frontend).collect();
-        let old = self.frontends_of.remove(name).unwrap_or_default();
-        for frontend in old.iter().chain(&frontends) {
-            // Nearly every frontend has one claim, and an empty `Vec` would make room for four.
-            let claims = self.claims.entry(*frontend);
-            let claims = claims.or_insert_with(|| Vec::with_capacity(1));
-            let winner = winners_before.entry(*frontend);
+        for frontend in self.frontends_of.remove(name).unwrap_or_default() {
+            let claims = self.claims.entry(frontend).or_default();
+            let winner = winners_before.entry(frontend);
             winner.or_insert_with(|| claims.first().cloned());
             claims.retain(|claim| claim.service != *name);
         }
-        for (frontend, dispatch) in claimed {
-            let claims = self.claims.entry(frontend).or_default();
-            claims.push(Arc::new(dispatch));
-        }
-        if !frontends.is_empty() {
+        if !claimed.is_empty() {
+            let frontends = claimed.iter().map(|(frontend, _)| *frontend).collect();
             self.frontends_of.insert(name.clone(), frontends);
+        }
+        for (frontend, dispatch) in claimed {
+            // Nearly every frontend has one claim, and an empty `Vec` would make room for four.
+            let claims = self.claims.entry(frontend);
+            let claims = claims.or_insert_with(|| Vec::with_capacity(1));
+            let winner = winners_before.entry(frontend);
+            winner.or_insert_with(|| claims.first().cloned());
+            claims.push(Arc::new(dispatch));
         }
     }
 
-    /// The earlier type of frontend wins, then the older Service.
-    fn settle_claims(
-        &mut self,
-        frontend: Frontend,
-        before: Option<Arc<Dispatch>>,
-        update: &mut Update,
-    ) {
-        let mut claims = self.claims.remove(&frontend).unwrap_or_default();
+    /// Returns the winner: the earlier type of frontend, then the older Service.
+    fn settle_claims(&mut self, frontend: Frontend) -> Option<Arc<Dispatch>> {
+        let claims = self.claims.get_mut(&frontend)?;
         claims.sort_by_key(|claim| (claim.frontend_type, claim.created, claim.service.clone()));
-        if claims.first() != before.as_ref() {
-            update.frontends.push((frontend, claims.first().cloned()));
+        let winner = claims.first().cloned();
+        if winner.is_none() {
+            self.claims.remove(&frontend);
         }
-        if let [winner, others @ ..] = &claims[..] {
-            for loser in others.iter().filter(|it| it.service != winner.service) {
-                update.conflicts.push(Conflict {
-                    frontend,
-                    winner: winner.service.clone(),
-                    loser: loser.service.clone(),
-                });
+        winner
+    }
+
+    /// A change of endpoints alone is no news to a loser.
+    fn note_conflicts(&self, frontend: Frontend, before: Option<&Dispatch>, all: &mut Conflicts) {
+        let [winner, others @ ..] = self.claims(&frontend) else {
+            return;
+        };
+        let is_new_winner = before.is_none_or(|before| before.service != winner.service);
+        for loser in others.iter().filter(|it| it.service != winner.service) {
+            if is_new_winner || self.edited.contains(&loser.service) {
+                let pair = (loser.service.clone(), winner.service.clone());
+                all.entry(pair).or_insert(frontend);
             }
-            self.claims.insert(frontend, claims);
         }
     }
 
@@ -229,7 +252,7 @@ mod tests {
         planner.set_service(old.clone(), Some(service(1, 100)));
         let update = planner.take_update();
         assert_eq!(
-            (owner(&update), &update.conflicts[0].loser),
+            (owner(&update), &update.warnings[0].service),
             (Some(old.clone()), &young)
         );
         planner.set_service(old, None);
@@ -278,6 +301,69 @@ mod tests {
             for (frontend, fresh) in crate::services::dispatches(&name, entry, &planner.node) {
                 assert_eq!(planned[&frontend].as_deref(), Some(&fresh), "step {step}");
             }
+        }
+    }
+
+    fn with_ports(count: u16, service: Service) -> Service {
+        let port = |port| ServicePort {
+            port,
+            ..ServicePort::default()
+        };
+        Service {
+            ports: (1..=count).map(port).collect(),
+            ..service
+        }
+    }
+
+    fn slice(service: &Name, endpoints: u32) -> Slice {
+        let address = |number| std::net::Ipv4Addr::from_bits(0x0a00_0000 + number).into();
+        Slice {
+            service: service.clone(),
+            family: IpFamily::V4,
+            endpoints: (0..endpoints).map(address).map(Endpoint::ready).collect(),
+            ports: [NamedPort {
+                name: "".into(),
+                protocol: Protocol::Tcp,
+                port: 80,
+            }]
+            .into(),
+        }
+    }
+
+    #[test]
+    fn a_loser_is_told_once_however_many_ports_it_loses_and_endpoints_change() {
+        let (old, young) = (Name::new("b", "old"), Name::new("a", "young"));
+        let loser = |uid: &str| Service {
+            uid: uid.into(),
+            ..with_ports(50, service(2, 200))
+        };
+        let told = |planner: &mut Planner| -> Vec<String> {
+            let warnings = planner.take_update().warnings;
+            warnings.into_iter().map(|it| it.uid.into()).collect()
+        };
+        let mut planner = Planner::default();
+        planner.set_service(young.clone(), Some(loser("first")));
+        assert_eq!(told(&mut planner), [""; 0]);
+        planner.set_service(old.clone(), Some(with_ports(50, service(1, 100))));
+        assert_eq!(told(&mut planner), ["first"]);
+        for name in [&old, &young] {
+            planner.set_slice(name, Some(slice(name, 1)));
+            assert_eq!(told(&mut planner), [""; 0]);
+        }
+        planner.set_service(young, Some(loser("second")));
+        assert_eq!(told(&mut planner), ["second"]);
+    }
+
+    #[test]
+    fn a_service_that_multiplies_out_beyond_the_limits_is_cut_short() {
+        let name = Name::new("a", "b");
+        let mut planner = Planner::default();
+        // Each port has two addresses.
+        planner.set_service(name.clone(), Some(with_ports(60_000, service(1, 1))));
+        for (endpoints, frontends, warnings) in [(1, 100_000, 1), (1000, 2000, 0)] {
+            planner.set_slice(&name, Some(slice(&name, endpoints)));
+            assert_eq!(planner.take_update().warnings.len(), warnings);
+            assert_eq!(planner.frontends_of(&name).len(), frontends);
         }
     }
 

@@ -11,6 +11,8 @@ use crate::objects::Node;
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Settings {
     pub pod_sources: PodSources,
+    /// Whether this node's pods are known by their links, and so can be told from other nodes'.
+    pub knows_own_pods: bool,
     pub masquerade_all: bool,
     /// The Service ranges, in which an address that no Service has is dropped.
     pub ranges: Vec<IpNet>,
@@ -33,6 +35,7 @@ impl Settings {
         };
         Settings {
             pod_sources,
+            knows_own_pods: config.pod_detection == PodDetection::Pools,
             masquerade_all: config.masquerade_all,
             ranges: plan.service_ranges.clone(),
             dnat_exemptions: plan.ports.dnat_exemptions.clone(),

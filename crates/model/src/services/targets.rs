@@ -90,6 +90,9 @@ impl Targets {
     /// For each endpoint that differs, how many more slices have it now.
     pub fn changes_since(&self, before: &Targets) -> BTreeMap<SocketAddr, i32> {
         let mut changes = BTreeMap::new();
+        if self == before {
+            return changes;
+        }
         for (these, those, step) in [(self, before, 1), (before, self, -1)] {
             let shared: HashSet<_> = those.parts().iter().map(|part| part.as_ptr()).collect();
             let is_own = |part: &&Part| !shared.contains(&part.as_ptr());

@@ -3,6 +3,7 @@
 mod api;
 mod cni;
 mod dns;
+mod extremes;
 mod growth;
 mod large;
 mod nodes;
@@ -24,6 +25,7 @@ use marline_testbed::{Privilege, World};
 const USAGE: &str = "usage: scripts/bench NAME
   proxy SERVICES [PROXY]...  beside kube-proxy in each of its modes, or in those named
   growth                     marline's cost as Services, endpoints and affinity grow
+  extremes                   Services with many source ranges, ports or endpoints
   rollout                    connections lost in a rolling update, beside kube-proxy
   cni                        ADD, beside the reference plugins
   throughput                 from pod to pod, beside the same
@@ -48,6 +50,7 @@ fn main() -> ExitCode {
             proxy::run(&enter(), count, names)
         }
         [_, "growth"] => growth::run(&enter()),
+        [_, "extremes"] => extremes::run(&enter()),
         [_, "rollout"] => rollout::run(&enter()),
         [_, "cni"] => cni::run(&enter()),
         [_, "throughput"] => throughput::run(&enter()),

@@ -80,9 +80,15 @@ impl<'a> Cluster<'a> {
 
     pub fn masquerades(&self, node: Option<&str>, flow: &NodeFlow, dnat: Option<&Dnat>) -> bool {
         let mut replica = self.replica(node);
-        // Whether the destination is in the cluster matters only to a pod's traffic.
-        if flow.source == Source::Pod {
-            replica.learn_address(flow.destination.ip());
+        // Where the two ends are in the cluster matters only to a pod's traffic.
+        if replica.planned().source_of(flow) == Source::Pod || flow.source == Source::Pod {
+            for address in flow
+                .source_address
+                .into_iter()
+                .chain([flow.destination.ip()])
+            {
+                replica.learn_address(address);
+            }
         }
         replica.planned().masquerades_flow(flow, dnat)
     }

@@ -57,7 +57,10 @@ fn check_source_ranges(out: &mut Explanation, connection: &Connection, dispatch:
     let message = format!(
         "{address} is not within the loadBalancerSourceRanges of Service {name} ({}), so its \
          packets are dropped",
-        join(dispatch.allowed_sources.iter().flatten(), ", ")
+        join(
+            dispatch.allowed_sources.iter().flat_map(|it| it.ranges()),
+            ", "
+        )
     );
     let range = format!("\"{}\"", IpNet::from(address));
     let patch = patch_service(name, "add", "loadBalancerSourceRanges/-", range);

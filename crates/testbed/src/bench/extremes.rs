@@ -1,0 +1,106 @@
+//! The CPU time of `marline proxy` for Services that are very large in one way or another.
+
+use std::net::{IpAddr, Ipv4Addr};
+use std::thread::sleep;
+use std::time::Duration;
+
+use marline_testbed::cluster::Cluster;
+use marline_testbed::objects::{service, wide_service};
+use marline_testbed::{Daemon, World, within};
+use serde_json::{Value, json};
+
+use crate::report::{heading, median, milliseconds, row};
+
+const PATIENCE: u64 = 600;
+
+fn start(cluster: &Cluster, name: &str) -> Daemon {
+    let line = "exec marline proxy --kubeconfig n1/kubeconfig --hostname-override n1 \
+                --conntrack-max-per-core 0";
+    let proxy = cluster.world.start(name, cluster.on(0, line));
+    within(PATIENCE, true, || proxy.log().contains("is ready"));
+    proxy
+}
+
+/// The proxy's CPU time so far in milliseconds, once it has come to rest.
+fn settled_cpu(proxy: &Daemon) -> f64 {
+    within(PATIENCE, true, || {
+        let before = proxy.cpu();
+        sleep(Duration::from_secs(1));
+        proxy.cpu() - before < Duration::from_millis(2)
+    });
+    milliseconds(proxy.cpu())
+}
+
+fn cost(proxy: &Daemon, change: impl FnOnce()) -> f64 {
+    let before = settled_cpu(proxy);
+    change();
+    settled_cpu(proxy) - before
+}
+
+fn remote_address(number: u32) -> IpAddr {
+    Ipv4Addr::from_bits(0xac10_0001 + number).into()
+}
+
+fn source_ranges(cluster: &Cluster, proxy: &Daemon) {
+    let range = |number: u32| format!("{}/24", Ipv4Addr::from_bits(0x6440_0000 + (number << 9)));
+    let port = |port| json!({"name": format!("p{port}"), "port": port});
+    let spec = json!({
+        "type": "LoadBalancer",
+        "ports": (1..=4).map(port).collect::<Value>(),
+        "loadBalancerSourceRanges": (0..500).map(range).collect::<Value>(),
+    });
+    let status = json!({"status": {"loadBalancer": {"ingress": [{"ip": "198.51.100.1"}]}}});
+    let made = cost(proxy, || {
+        cluster.api.create(&service("balancer", spec));
+        cluster.api.patch("Service", "balancer", status);
+    });
+    let deleted = cost(proxy, || cluster.api.delete("Service", "balancer"));
+    row(
+        "Make a LoadBalancer with 4 ports and 500 source ranges",
+        &[made],
+    );
+    row("Delete it", &[deleted]);
+}
+
+fn ports(cluster: &Cluster, proxy: &Daemon, count: u16) {
+    let objects = |step| wide_service("wide", count, &[remote_address(step)]);
+    for object in objects(0) {
+        cluster.api.create(&object);
+    }
+    let change = |step| cost(proxy, || drop(cluster.api.put(&objects(step)[1])));
+    let label = format!("Replace the endpoint of a Service with {count} ports");
+    row(&label, &[median((1..=3).map(change))]);
+    cluster.api.delete("EndpointSlice", "wide-4");
+    cluster.api.delete("Service", "wide");
+}
+
+/// Each Service has five ports and 1,000 endpoints.
+fn restarts(cluster: &Cluster) {
+    for (from, to) in [(0, 25), (25, 50), (50, 100)] {
+        for number in from..to {
+            let endpoints: Vec<_> = (number * 1000..).take(1000).map(remote_address).collect();
+            for object in wide_service(&format!("s{number}"), 5, &endpoints) {
+                cluster.api.create(&object);
+            }
+        }
+        drop(start(cluster, &format!("first-{to}")));
+        let again = start(cluster, &format!("again-{to}"));
+        let label = format!(
+            "Restart with {} endpoints, counted for each port",
+            to * 5000
+        );
+        row(&label, &[settled_cpu(&again)]);
+    }
+}
+
+pub fn run(world: &World) {
+    let cluster = Cluster::start(world, 1, "--without services,dns");
+    heading(&["CPU, ms"]);
+    let proxy = start(&cluster, "proxy");
+    source_ranges(&cluster, &proxy);
+    for count in [1000, 4000] {
+        ports(&cluster, &proxy, count);
+    }
+    drop(proxy);
+    restarts(&cluster);
+}
