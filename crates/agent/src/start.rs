@@ -15,6 +15,7 @@ use marline_model::net::Encapsulation;
 use marline_model::plan::Input;
 use marline_netlink::nftables::Nftables;
 use marline_netlink::sysctl;
+use tokio::runtime::Handle;
 use tokio::sync::watch;
 use tokio::task::{LocalSet, spawn_local};
 
@@ -31,15 +32,18 @@ use crate::{api_writes, memory, sources};
 pub type Progress = watch::Sender<Option<IpAddr>>;
 
 /// Runs until it fails to start or is dropped. Stopping removes nothing from the kernel.
-pub async fn run(config: Config, client: Client, progress: Progress) -> Result<(), Error> {
+pub async fn run(mut config: Config, client: Client, progress: Progress) -> Result<(), Error> {
     memory::map_large_buffers();
     let _charge = take_charge(config.services.is_some(), config.pods.is_some())?;
-    if let Some(pods) = &config.pods {
+    let status = Arc::new(Status::new());
+    let status_runtime = status::serve(&config, &status)?;
+    if let Some(pods) = &mut config.pods {
+        *pods = sources::settings::settle_flags(&client, &config.node_name, pods, &status).await?;
         requirements::check_for_pods(pods.encapsulation != Encapsulation::None)?;
     }
-    let agent = Rc::new(Agent::new(config, client, Arc::new(Status::new())));
+    let agent = Rc::new(Agent::new(config, client, status));
     let start_and_run = async {
-        let main_loop = while_starting(&agent, start(&agent)).await?;
+        let main_loop = while_starting(&agent, start(&agent, status_runtime)).await?;
         spawn_local(report_address(agent.clone(), progress));
         agent.recorded.notify_one();
         main_loop.run().await
@@ -61,8 +65,9 @@ async fn while_starting<T>(agent: &Agent, start: impl Future<Output = T>) -> T {
     }
 }
 
-async fn start(agent: &Rc<Agent>) -> Result<MainLoop, Error> {
-    let mut main_loop = MainLoop::new(agent.clone(), open_consumers(agent).await?);
+async fn start(agent: &Rc<Agent>, status_runtime: Handle) -> Result<MainLoop, Error> {
+    let consumers = open_consumers(agent, status_runtime).await?;
+    let mut main_loop = MainLoop::new(agent.clone(), consumers);
     let synced = || agent.until(|_| agent.unsynced.borrow().is_empty());
     sources::api::start(agent);
     synced().await;
@@ -97,9 +102,8 @@ async fn start(agent: &Rc<Agent>) -> Result<MainLoop, Error> {
     Ok(main_loop)
 }
 
-async fn open_consumers(agent: &Rc<Agent>) -> Result<Consumers, Error> {
+async fn open_consumers(agent: &Rc<Agent>, runtime: Handle) -> Result<Consumers, Error> {
     let (config, status) = (&agent.config, &agent.status);
-    let runtime = status::serve(config, status)?;
     let health_checks = config
         .services
         .as_ref()

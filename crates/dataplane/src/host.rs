@@ -2,6 +2,7 @@
 
 use std::cmp::Reverse;
 use std::collections::HashMap;
+use std::net::IpAddr;
 
 use marline_model::net::{IpFamily, POD_LINK_PREFIX, ROUTE_OWNER, TUNNEL_LINK};
 use marline_model::node::host::{HostAddress, HostNetwork, HostRoute, SeenRoute};
@@ -89,6 +90,14 @@ pub fn not_forwarded() -> Vec<IpFamily> {
     let is_off =
         |family: &IpFamily| sysctl::get(forwarding::sysctl_name(*family)).as_deref() == Some("0");
     IpFamily::BOTH.into_iter().filter(is_off).collect()
+}
+
+/// Where the last agent answered DNS, by the local route that it left for that address.
+pub fn dns_address() -> Result<Option<IpAddr>, Error> {
+    let is_for_dns =
+        |route: &Route| route.protocol == ROUTE_OWNER && matches!(route.next, NextHop::Local(_));
+    let found = Routing::open()?.routes()?.into_iter().find(is_for_dns);
+    Ok(found.map(|route| route.destination.addr()))
 }
 
 /// The names of the links that lead to pods.

@@ -79,6 +79,7 @@ fn add(resolver: &Resolver, name: &str, service: Service, endpoints: Vec<Endpoin
 
 fn resolver() -> Resolver {
     let config = DnsConfig {
+        address: None,
         domain: "k8s".to_owned(),
         upstreams: Vec::new(),
     };

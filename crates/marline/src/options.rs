@@ -1,20 +1,24 @@
 //! Flags that several commands share.
 
-use std::net::{Ipv4Addr, SocketAddr};
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, ensure};
-use clap::{ArgAction, Args, ValueEnum};
+use clap::parser::ValueSource;
+use clap::{ArgAction, ArgMatches, Args, ValueEnum};
 use ipnet::IpNet;
 use marline_client::{Access, Client};
 use marline_model::config::{
-    Config, DEFAULT_STATE_DIR, DnsConfig, PodsConfig, ServicesConfig, Upstream,
+    Config, DEFAULT_STATE_DIR, DnsConfig, IN_DAEMON_SET_VARIABLE, PodsConfig, ServicesConfig,
+    Upstream, parse_domain,
 };
 use marline_model::dns;
 use marline_model::net::Encapsulation;
 use marline_model::node::address::Selector;
 use marline_model::node::ranges;
+use marline_model::settings::{Request, Setting, Settings};
+use marline_model::text::join;
 
 use crate::process::host_name;
 
@@ -95,17 +99,18 @@ pub fn duration(text: &str) -> Result<Duration, String> {
     span.ok_or_else(|| format!("{text:?} is not a time such as 30s, 5m or 1h"))
 }
 
-fn domain(text: &str) -> Result<String, &'static str> {
-    let domain = text.trim_end_matches('.').to_ascii_lowercase();
-    let is_label = |label: &str| {
-        (1..64).contains(&label.len())
-            && label.chars().all(|c| c.is_ascii_alphanumeric() || c == '-')
-    };
-    if domain.len() < 128 && domain.split('.').all(is_label) {
-        Ok(domain)
-    } else {
-        Err("it is not a domain name")
+fn dns_address(text: &str) -> Result<IpAddr, String> {
+    let address = text.parse::<IpAddr>().map_err(|cause| cause.to_string())?;
+    if address.is_unspecified() || address.is_loopback() || address.is_multicast() {
+        return Err("pods cannot send queries there".to_owned());
     }
+    Ok(address)
+}
+
+/// A flag's values as they were written, with commas between.
+pub fn as_written(matches: &ArgMatches, id: &str) -> String {
+    let values = matches.get_raw(id).into_iter().flatten();
+    join(values.map(|value| value.to_string_lossy()), ",")
 }
 
 /// The flags of `up` and `agent`, which `install` passes on.
@@ -150,11 +155,18 @@ pub struct Daemon {
     #[command(flatten)]
     pub conntrack: crate::conntrack_options::Conntrack,
     /// The domain of Services' names
-    #[arg(long, value_name = "DOMAIN", default_value = dns::DEFAULT_DOMAIN, value_parser = domain)]
+    #[arg(long, value_name = "DOMAIN", default_value = dns::DEFAULT_DOMAIN)]
+    #[arg(value_parser = parse_domain)]
     pub cluster_domain: String,
+    /// Where DNS answers: the kubelets' clusterDNS [default: the Service range's tenth address]
+    #[arg(long, value_name = "ADDRESS", value_parser = dns_address)]
+    pub dns_address: Option<IpAddr>,
     /// A resolver for other names, or with DOMAIN=, for those of one domain [default: the host's]
     #[arg(long, value_name = "[DOMAIN=]ADDRESS", value_delimiter = ',')]
     pub dns_upstream: Vec<Upstream>,
+    /// Set these flags anew, to their given or default values, whatever the cluster has recorded
+    #[arg(long, value_name = "FLAG", value_delimiter = ',')]
+    pub change: Vec<Setting>,
     /// Install the CNI plugin here
     #[arg(long, value_name = "DIR")]
     pub cni_bin_dir: Option<PathBuf>,
@@ -230,7 +242,37 @@ impl Daemon {
         self.without.contains(&Feature::Services)
     }
 
-    pub fn pods(&self, dns: bool) -> anyhow::Result<PodsConfig> {
+    /// The recorded settings that were given by flag or variable, Calico's included.
+    fn given(&self, matches: &ArgMatches, pod_ranges: &[IpNet], dns: bool) -> Settings {
+        let mut given = Settings::default();
+        if self.cluster_network.is_none()
+            && let Some(method) = std::env::var(CALICO_METHOD)
+                .ok()
+                .filter(|it| !it.is_empty())
+        {
+            given.set(Setting::ClusterNetwork, method);
+        }
+        for setting in Setting::ALL.into_iter().filter(|it| *it != Setting::Dns) {
+            let id = setting.name().replace('-', "_");
+            if matches
+                .value_source(&id)
+                .is_some_and(|it| it != ValueSource::DefaultValue)
+            {
+                given.set(setting, as_written(matches, &id));
+            }
+        }
+        if !pod_ranges.is_empty() {
+            given.set(Setting::PodCidr, join(pod_ranges, ","));
+        }
+        if self.without.contains(&Feature::Dns) {
+            given.set(Setting::Dns, false);
+        } else if dns {
+            given.set(Setting::Dns, true);
+        }
+        given
+    }
+
+    pub fn pods(&self, matches: &ArgMatches, dns: bool) -> anyhow::Result<PodsConfig> {
         let mut pod_ranges = self.pod_cidr.clone();
         if pod_ranges.is_empty() {
             pod_ranges.extend(
@@ -250,6 +292,12 @@ impl Daemon {
             );
         }
         Ok(PodsConfig {
+            request: Request {
+                given: self.given(matches, &pod_ranges, dns),
+                change: self.change.clone(),
+                is_in_daemon_set: std::env::var_os(IN_DAEMON_SET_VARIABLE).is_some(),
+            },
+            record: None,
             state_dir: self.state.state_dir.clone(),
             cluster_network: cluster_network(&self.cluster_network)?,
             public_network: self.public_network.clone(),
@@ -269,6 +317,7 @@ impl Daemon {
             dns: (dns && !self.without.contains(&Feature::Dns)).then(|| DnsConfig {
                 domain: self.cluster_domain.clone(),
                 upstreams: self.dns_upstream.clone(),
+                address: self.dns_address,
             }),
         })
     }

@@ -7,9 +7,12 @@ use std::time::Duration;
 use crate::net::Encapsulation;
 use crate::net::PodSources;
 use crate::node::address::Selector;
+use crate::settings::{Request, Settings};
 use ipnet::IpNet;
 
 pub const DEFAULT_STATE_DIR: &str = "/var/lib/marline";
+/// The manifests set it. It tells an agent that all the others have its flags.
+pub const IN_DAEMON_SET_VARIABLE: &str = "MARLINE_IN_DAEMON_SET";
 
 #[derive(Clone, Debug, Default)]
 pub struct Config {
@@ -91,6 +94,32 @@ pub struct PodsConfig {
     pub policy: bool,
     pub fast_path: bool,
     pub dns: Option<DnsConfig>,
+    /// Which of the settings above were given.
+    pub request: Request,
+    /// What to record on the Node, once the settings are settled.
+    pub record: Option<Settings>,
+}
+
+/// Whether the value of `--ipam` stands for the Nodes' own ranges.
+pub fn parse_ipam(text: &str) -> Result<bool, &'static str> {
+    match text {
+        "pools" => Ok(false),
+        "node-cidr" => Ok(true),
+        _ => Err("use pools or node-cidr"),
+    }
+}
+
+pub fn parse_domain(text: &str) -> Result<String, &'static str> {
+    let domain = text.trim_end_matches('.').to_ascii_lowercase();
+    let is_label = |label: &str| {
+        (1..64).contains(&label.len())
+            && label.chars().all(|c| c.is_ascii_alphanumeric() || c == '-')
+    };
+    if domain.len() < 128 && domain.split('.').all(is_label) {
+        Ok(domain)
+    } else {
+        Err("it is not a domain name")
+    }
 }
 
 #[derive(Clone, Debug, Default)]
@@ -98,6 +127,18 @@ pub struct DnsConfig {
     pub domain: String,
     /// With none for all domains, the host's resolvers.
     pub upstreams: Vec<Upstream>,
+    /// With none, the tenth address of the Service range.
+    pub address: Option<IpAddr>,
+}
+
+impl DnsConfig {
+    /// As with no flag but `--dns`.
+    pub fn standard() -> Self {
+        DnsConfig {
+            domain: crate::dns::DEFAULT_DOMAIN.to_owned(),
+            ..DnsConfig::default()
+        }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq)]

@@ -14,4 +14,5 @@ pub mod pods;
 pub mod policy;
 pub mod routing;
 pub mod services;
+pub mod settings;
 pub mod text;

@@ -14,6 +14,8 @@ rules:
 - {apiGroups: [""], resources: [events], verbs: [create]}
 - {apiGroups: [discovery.k8s.io], resources: [endpointslices], verbs: [list, watch]}
 - {apiGroups: [networking.k8s.io], resources: [networkpolicies, servicecidrs], verbs: [list, watch]}
+# The DaemonSet's earlier flags, after an upgrade from a release that did not record them.
+- {apiGroups: [apps], resources: [controllerrevisions], verbs: [list]}
 # The agent-rule comments of ../crds/crds.yaml, then those of flag-rules.yaml that apply.
 - $MORE_RULES
 ---
@@ -57,6 +59,7 @@ spec:
           valueFrom:
             fieldRef: {fieldPath: spec.nodeName}
         - {name: MARLINE_STATE_DIR, value: $STATE_DIR}
+        - {name: MARLINE_IN_DAEMON_SET, value: "true"}
         # Without privilege /proc/sys is read-only, and forwarding cannot be turned on.
         securityContext: {privileged: true, readOnlyRootFilesystem: true}
         resources:

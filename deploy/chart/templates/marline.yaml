@@ -11,6 +11,12 @@
 {{- end }}
 
 {{- $server := required "set apiServer to the API's own URL" .Values.apiServer }}
+{{- if regexMatch "^https://kubernetes\\.default(\\.svc[^:/]*)?(:|/|$)" $server }}
+  {{- fail "apiServer is a Service's name, which the agent cannot look up; set it to the API's own URL" }}
+{{- end }}
+{{- if and (regexMatch "^https://10\\.96\\.0\\.1(:|/|$)" $server) (eq $healthPort "10256") }}
+  {{- fail "apiServer is a ClusterIP, which does not work until the agent runs; set it to the API's own URL" }}
+{{- end }}
 {{- $args := concat (list "agent" (print "--api-server=" $server)) .Values.args }}
 
 {{- .Files.Get "agent/objects.yaml"

@@ -9,7 +9,7 @@ use marline_model::finding::{Code, Finding, Topic};
 use marline_model::node::{NodeAnnotations, NodeStatusAddresses, NodeWrite};
 use marline_model::objects::Name;
 use marline_model::objects::well_known::{
-    ADDRESSES_ANNOTATION, ENCAPSULATION_ANNOTATION, UNINITIALIZED_TAINT,
+    ADDRESSES_ANNOTATION, ENCAPSULATION_ANNOTATION, SETTINGS_ANNOTATION, UNINITIALIZED_TAINT,
 };
 use marline_model::text::join;
 use serde_json::{Value, json};
@@ -125,6 +125,7 @@ fn update(
         patch["metadata"]["annotations"] = json!({
             ADDRESSES_ANNOTATION: join(&annotations.addresses, ","),
             ENCAPSULATION_ANNOTATION: annotations.encapsulation,
+            SETTINGS_ANNOTATION: annotations.settings.map(|it| json!(it).to_string()),
         });
     }
     if let Some(NodeStatusAddresses { internal, external }) = addresses {

@@ -99,7 +99,7 @@ fn record(agent: &Agent, input: Input, triggered: Option<jiff::Timestamp>) {
     agent.record(input);
 }
 
-fn unreachable(cause: String) -> Finding {
+pub(super) fn unreachable(cause: String) -> Finding {
     let fix =
         "Traffic goes on by the last rules. Check the API server and this node's credentials.";
     Finding::warning(Code::ApiUnreachable, cause, fix)

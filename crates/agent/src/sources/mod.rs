@@ -6,3 +6,4 @@ mod debounce;
 pub mod firewalls;
 pub mod host;
 pub mod remote_pods;
+pub mod settings;

@@ -3,7 +3,7 @@
 use marline_model::net::Protocol;
 use marline_model::objects::well_known::{
     ADDRESSES_ANNOTATION, ENCAPSULATION_ANNOTATION, FIXED_ADDRESS_ANNOTATION, POOL_ANNOTATION,
-    SANDBOX_ANNOTATION, UNINITIALIZED_TAINT,
+    SANDBOX_ANNOTATION, SETTINGS_ANNOTATION, UNINITIALIZED_TAINT,
 };
 use marline_model::objects::{self, IpamRequest, NamedPort};
 use serde::Deserialize;
@@ -95,6 +95,13 @@ impl Kind for Node {
             )
             .pop()
             .unwrap_or_default(),
+            settings: self
+                .metadata
+                .annotation(SETTINGS_ANNOTATION)
+                .and_then(|text| {
+                    let note = |cause: &_| faults.push(format!("{SETTINGS_ANNOTATION}: {cause}"));
+                    serde_json::from_str(text).inspect_err(note).ok()
+                }),
             leaving: self.metadata.deletion_timestamp.is_some()
                 || tainted("ToBeDeletedByClusterAutoscaler"),
             uninitialized: tainted(UNINITIALIZED_TAINT),

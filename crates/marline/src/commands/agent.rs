@@ -2,6 +2,7 @@
 
 use std::process::ExitCode;
 
+use clap::ArgMatches;
 use marline_client::Access;
 
 use crate::options::{Cluster, Daemon, NodeName};
@@ -28,7 +29,7 @@ pub struct Flags {
     pub api_server: Option<String>,
     /// Answer pods' DNS queries on each node
     #[arg(long)]
-    dns: bool,
+    pub dns: bool,
     /// Publish the Node's addresses, for kubelets run with --cloud-provider=external
     #[arg(long)]
     pub set_node_addresses: bool,
@@ -39,7 +40,7 @@ pub struct Flags {
 pub const CNI_BIN_DIR: &str = "/opt/cni/bin";
 pub const CNI_CONF_DIR: &str = "/etc/cni/net.d";
 
-pub fn run(args: Args) -> anyhow::Result<ExitCode> {
+pub fn run(args: Args, matches: &ArgMatches) -> anyhow::Result<ExitCode> {
     let Args {
         cluster,
         node,
@@ -47,7 +48,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         register_node,
     } = args;
     process::start_logging(flags.daemon.log_level);
-    let mut pods = flags.daemon.pods(flags.dns)?;
+    let mut pods = flags.daemon.pods(matches, flags.dns)?;
     (pods.set_node_addresses, pods.register_node) = (flags.set_node_addresses, register_node);
     // With no kubelet there is no one to call the plugin.
     if !register_node {

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::{Context, bail, ensure};
+use clap::ArgMatches;
 use ipnet::IpNet;
 use marline_agent::Progress;
 use marline_apiserver::{Folder, Manifests, Server, Unserved};
@@ -15,6 +16,7 @@ use marline_model::node::host::HostNetwork;
 use marline_model::node::ranges::{
     DEFAULT_POD_RANGE, DEFAULT_SERVICE_RANGE, Role, first_free, overlaps,
 };
+use marline_model::settings::Setting;
 use marline_model::text::{join, quoted};
 
 use crate::options::{Daemon, NodeName};
@@ -200,17 +202,20 @@ fn advertise_address(args: &Args, pods: &PodsConfig, host: &HostNetwork) -> anyh
     Ok(choose(host, selector, &evidence)?.primary.address())
 }
 
-pub fn run(args: Args) -> anyhow::Result<ExitCode> {
+pub fn run(args: Args, matches: &ArgMatches) -> anyhow::Result<ExitCode> {
     process::start_logging(args.daemon.log_level);
     let manifests = args.manifests.read()?;
     let mut host = marline_dataplane::host::read_host()?;
-    let mut pods = args.daemon.pods(true)?;
+    let mut pods = args.daemon.pods(matches, true)?;
+    // The API's own store holds the Service ranges, and `open_folder` refuses a change to them.
+    pods.request.given.remove(Setting::ServiceCidr);
     pods.register_node = true;
     if let Some(address) = args.advertise_address
         && pods.cluster_network.is_none()
         && !address.is_loopback()
     {
         pods.cluster_network = Some(address.to_string().parse()?);
+        pods.request.given.set(Setting::ClusterNetwork, address);
     }
     let advertise_address = advertise_address(&args, &pods, &host)?;
     // An API alone carries no traffic, so its ranges cannot harm the host.

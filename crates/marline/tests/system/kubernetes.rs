@@ -10,7 +10,7 @@ use marline_testbed::traffic::{Load, Reply, ask, count};
 use marline_testbed::{Host, PRIVATE, PUBLIC, Run, World, eventually, within};
 use serde_json::{Value, json};
 
-const NEEDS: &str = "root image kubectl kube-apiserver kube-controller-manager kube-scheduler \
+pub const NEEDS: &str = "root image kubectl kube-apiserver kube-controller-manager kube-scheduler \
                      kubelet kube-proxy kubeadm iptables etcd containerd runc busybox rustc dig";
 
 tests! {

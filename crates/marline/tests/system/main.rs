@@ -50,10 +50,12 @@ mod sctp;
 mod service_cost;
 mod service_parity;
 mod services;
+mod settings;
 mod shares;
 mod snapshots;
 mod tenant;
 mod tenant_edges;
+mod upgrade;
 
 fn main() -> ExitCode {
     let arguments: Vec<_> = std::env::args().collect();
@@ -65,6 +67,8 @@ fn main() -> ExitCode {
     // The slow ones first, so that both cores stay busy to the end.
     harness::run(&[
         kubernetes::TESTS,
+        upgrade::tests(),
+        settings::TESTS,
         api_access::TESTS,
         proxy::TESTS,
         proxy::flags::TESTS,

@@ -18,6 +18,7 @@ tests! {
         node_cidr_mode_uses_the_nodes_ranges,
         a_pool_over_the_hosts_network_never_cuts_it_off,
         no_pod_gets_an_address_in_a_service_range,
+        a_service_range_that_comes_to_cover_a_pool_cuts_no_pod_off,
         a_full_pool_of_many_blocks_is_named_and_its_last_address_found,
         an_agent_creates_no_pool_over_the_hosts_network,
     ],
@@ -285,6 +286,19 @@ fn no_pod_gets_an_address_in_a_service_range(world: &World) {
         &cluster.cni(0, "ADD", &sandbox("more")).stdout,
         &["no address is free"],
     );
+}
+
+fn a_service_range_that_comes_to_cover_a_pool_cuts_no_pod_off(world: &World) {
+    let mut cluster = Cluster::start(world, 2, "--pod-cidr 10.244.0.0/16");
+    let (a, b) = (cluster.pod(0, "a", ""), cluster.pod(1, "b", ""));
+    let range = json!({"cidrs": ["10.240.0.0/12"]});
+    cluster.api.create(&object("ServiceCIDR", "wide", range));
+    for node in 0..2 {
+        eventually(vec!["ranges-overlap"], || cluster.errors(node));
+    }
+    assert_all_connected(&cluster, &[&a, &b]);
+    cluster.restart(1);
+    assert_all_connected(&cluster, &[&a, &b, &cluster.pod(1, "c", "")]);
 }
 
 fn calicos_settings_are_read(world: &World) {

@@ -34,6 +34,7 @@ codes! {
     ApiUnreachable = "api-unreachable",
     ClusterIpFromOutside = "cluster-ip-from-outside",
     DeniedByPolicy = "denied-by-policy",
+    DnsAddressDiffers = "dns-address-differs",
     DnsDiffers = "dns-differs",
     DnsLoop = "dns-loop",
     DnsSilent = "dns-silent",

@@ -20,6 +20,7 @@ pub enum Topic {
     OtherFirewalls,
     Watch(&'static str),
     HealthCheckPort(Name),
+    DnsAddress,
     DnsPort,
     DnsUpstream(SocketAddr),
 }

@@ -1,6 +1,7 @@
 //! This node: its addresses, its ranges, and the pod network that follows from them.
 
 pub mod address;
+mod dns_address;
 pub mod host;
 mod network;
 mod planner;

@@ -6,6 +6,7 @@ use std::net::IpAddr;
 use ipnet::IpNet;
 
 use super::address::{Choice, carrying_mtu};
+use super::dns_address::KnownServices;
 use super::host::HostNetwork;
 use super::network::Network;
 use super::port_addresses::PortAddresses;
@@ -13,11 +14,10 @@ use super::publication::{self, NodeWrite};
 use super::ranges;
 use super::selection::{NodeAddresses, ResolvedNames};
 use crate::config::{Config, PodsConfig};
-use crate::dns::server_address;
 use crate::finding::{Code, Finding, Findings, Topic};
 use crate::ipam::{self, Ipam};
 use crate::net::overlap;
-use crate::objects::{Name, Nodes};
+use crate::objects::{Name, Nodes, Service};
 use crate::routing::Site;
 
 /// The ServiceCIDR that the API server makes from its own flag.
@@ -29,10 +29,12 @@ const ETHERNET_MTU: u32 = 1500;
 pub struct NodePlan {
     pub addresses: NodeAddresses,
     pub ports: PortAddresses,
-    /// The primary one first. A range that would cut the host off from a network is left out.
+    /// The primary one first. One that would cut off pods or a network of the host is left out.
     pub service_ranges: Vec<IpNet>,
     /// The Service ranges and the host's networks, where no pod may have an address.
     pub reserved: Vec<IpNet>,
+    /// Service ranges that came to cover part of a pool in use. Pods stay, and no new one comes.
+    pub closed: Vec<IpNet>,
     /// Where the built-in DNS answers, if it is on.
     pub dns_address: Option<IpAddr>,
     /// `None` if the pod network is another plugin's.
@@ -60,6 +62,9 @@ pub struct Planner {
     host: HostNetwork,
     resolved: ResolvedNames,
     service_cidrs: BTreeMap<Name, Vec<IpNet>>,
+    known_services: KnownServices,
+    /// Whether a Service range overlaps a pool, so that any node's blocks bear on the plan.
+    has_overlap: bool,
     plan: NodePlan,
     /// The addresses as of the last update.
     announced: Vec<IpNet>,
@@ -104,6 +109,10 @@ impl Planner {
         self.is_current = false;
     }
 
+    pub fn note_service(&mut self, name: &Name, service: Option<&Service>) {
+        self.is_current &= !self.known_services.set(name, service);
+    }
+
     pub fn choose_addresses(&mut self, config: &PodsConfig, nodes: &Nodes) -> Result<(), String> {
         let addresses = &mut self.plan.addresses;
         addresses.choose(config, &self.host, &self.resolved, nodes)
@@ -124,7 +133,9 @@ impl Planner {
     pub fn observe(&mut self, name: &str, nodes: &BTreeSet<String>, ipam: &ipam::Changes) {
         // Any node may be the one that gives up the address that this one waits for.
         let rival_changed = self.plan.addresses.is_contested() && !nodes.is_empty();
-        if nodes.contains(name) || rival_changed || ipam.pools || ipam.blocks_of.contains(name) {
+        let blocks_changed =
+            ipam.blocks_of.contains(name) || (self.has_overlap && !ipam.blocks_of.is_empty());
+        if nodes.contains(name) || rival_changed || ipam.pools || blocks_changed {
             self.is_current = false;
         }
     }
@@ -145,7 +156,7 @@ impl Planner {
             let finding = cause.map(|cause| Finding::error(Code::NodeAddressMissing, cause, fix));
             findings.set(Topic::NodeAddress, finding);
         }
-        self.plan_ranges(config, &ipam.pod_ranges(), findings);
+        self.plan_ranges(config, ipam, findings);
         self.plan.ports = PortAddresses::new(config, &self.host, &self.plan.addresses, nodes.own());
         self.plan.network =
             (config.pods.as_ref()).map(|it| self.network(&config.node_name, it, ipam));
@@ -159,22 +170,36 @@ impl Planner {
         })
     }
 
-    fn plan_ranges(&mut self, config: &Config, pod_ranges: &[IpNet], findings: &mut Findings) {
+    fn plan_ranges(&mut self, config: &Config, ipam: &Ipam, findings: &mut Findings) {
+        let pod_ranges = ipam.pod_ranges();
         let mut services = self.stated_service_ranges();
         if let Some(pods) = config.pods.as_ref().filter(|_| services.is_empty()) {
             services.clone_from(&pods.service_ranges);
         }
-        let found = self.range_findings(config, pod_ranges, &services);
+        let primary = services.first().copied();
+        let meets_pool = |range: &IpNet| pod_ranges.iter().any(|pool| overlap(*pool, *range));
+        self.has_overlap = services.iter().any(meets_pool);
+        let (intruders, mut services): (Vec<_>, Vec<_>) = services
+            .into_iter()
+            .partition(|range| holds_pods(*range, ipam));
+        let mut found = intruder_findings(&pod_ranges, &intruders);
+        found.extend(self.range_findings(config, &pod_ranges, &services));
         findings.set(Topic::Ranges, found);
+        // To close a whole pool would let one mistaken object stop every new pod.
+        let leaves_room = |range: &IpNet| !pod_ranges.iter().any(|pool| range.contains(pool));
+        self.plan.closed = intruders.into_iter().filter(leaves_room).collect();
 
         let networks = self.host.networks().into_iter();
         let networks: Vec<_> = networks.map(|(network, _)| network).collect();
         let touches_host = |range| networks.iter().any(|network| overlap(*network, range));
         self.plan.reserved = [&services[..], &networks].concat();
-        self.plan.dns_address = services
-            .first()
-            .and_then(|range| server_address(*range))
-            .filter(|address| config.dns().is_some() && !touches_host((*address).into()));
+        if let Some(dns) = config.dns() {
+            let (address, finding) =
+                self.known_services
+                    .choose(dns, primary, &networks, &pod_ranges);
+            self.plan.dns_address = address;
+            findings.set(Topic::DnsAddress, finding);
+        }
         services.retain(|range| !touches_host(*range));
         self.plan.service_ranges = services;
     }
@@ -221,4 +246,22 @@ impl Planner {
             dns: plan.dns_address,
         }
     }
+}
+
+/// Whether a Service range has come to cover blocks of a pool. The pods there were first, since no
+/// block is ever claimed in a Service range.
+fn holds_pods(range: IpNet, ipam: &Ipam) -> bool {
+    let blocks = ipam.blocks();
+    let mut covered = blocks.within(range).chain(blocks.around(range));
+    let is_of_pool = |cidr: IpNet| ipam.pools().iter().any(|pool| pool.cidr.contains(&cidr));
+    covered.any(|block| is_of_pool(block.cidr))
+}
+
+fn intruder_findings(pods: &[IpNet], intruders: &[IpNet]) -> Vec<Finding> {
+    let fix = "Pods go on, but a Service that gets a pod's address takes its traffic. Remove that \
+               Service range; `kubectl get servicecidrs` lists them.";
+    let overlaps = ranges::overlaps(pods, intruders, &HostNetwork::default()).into_iter();
+    overlaps
+        .map(|overlap| Finding::error(Code::RangesOverlap, overlap, fix))
+        .collect()
 }

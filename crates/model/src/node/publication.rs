@@ -9,6 +9,7 @@ use super::selection::NodeAddresses;
 use crate::config::PodsConfig;
 use crate::net::Encapsulation;
 use crate::objects::Node;
+use crate::settings::Settings;
 
 /// One request to the API. The next one follows from the Node as the watch then shows it.
 #[derive(Debug, PartialEq)]
@@ -33,6 +34,7 @@ pub enum NodeWrite {
 pub struct NodeAnnotations {
     pub addresses: Vec<IpNet>,
     pub encapsulation: Encapsulation,
+    pub settings: Option<Settings>,
 }
 
 #[derive(Debug, PartialEq)]
@@ -79,10 +81,13 @@ pub(super) fn next_write(
     if must_withdraw(host, chosen, &published) {
         return (!node.published.is_empty()).then_some(NodeWrite::WithdrawAddresses);
     }
-    let is_annotated = node.published == published && node.encapsulation == config.encapsulation;
+    let is_annotated = node.published == published
+        && node.encapsulation == config.encapsulation
+        && node.settings.as_deref() == config.record.as_ref();
     let annotations = (!is_annotated).then_some(NodeAnnotations {
         addresses: published,
         encapsulation: config.encapsulation,
+        settings: config.record.clone(),
     });
     let sets_addresses = config.set_node_addresses || config.register_node;
     let addresses = sets_addresses

@@ -52,9 +52,10 @@ impl Nodes {
 
     /// Returns whether anything that marline reads has changed.
     pub fn set(&mut self, name: &str, mut node: Option<Node>) -> bool {
-        // Only this node's labels are ever read, and a large cluster has many.
+        // Only this node's labels and settings are ever read, and a large cluster has many.
         if let Some(peer) = node.as_mut().filter(|_| name != self.own_name) {
             peer.labels.clear();
+            peer.settings = None;
         }
         if self.get(name) == node.as_ref() {
             return false;

@@ -4,6 +4,8 @@
 pub const ADDRESSES_ANNOTATION: &str = "marline.dev/addresses";
 /// On a Node: its `--encapsulation`.
 pub const ENCAPSULATION_ANNOTATION: &str = "marline.dev/encapsulation";
+/// On a Node: the flags that its agent runs with, as a JSON object of strings.
+pub const SETTINGS_ANNOTATION: &str = "marline.dev/settings";
 /// On a Pod that `marline run` stands behind: the ID of its sandbox.
 pub const SANDBOX_ANNOTATION: &str = "marline.dev/sandbox";
 /// On a Pod or a Namespace: the pools to draw on, by name or range.

@@ -7,6 +7,7 @@ use ipnet::IpNet;
 use super::labels::Labels;
 use super::services::NamedPort;
 use crate::net::Encapsulation;
+use crate::settings::Settings;
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Node {
@@ -20,6 +21,8 @@ pub struct Node {
     /// What its agent chose for cluster traffic.
     pub published: Vec<IpNet>,
     pub encapsulation: Encapsulation,
+    /// `None` if no agent has run on it, or only the first release's.
+    pub settings: Option<Box<Settings>>,
     /// Being deleted, or about to be by an autoscaler.
     pub leaving: bool,
     /// Still waits for a cloud provider to give it addresses.

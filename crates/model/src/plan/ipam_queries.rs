@@ -19,6 +19,7 @@ impl NodePlanner {
             .own()
             .ok_or_else(|| NoAddress::NoNode(name.clone()))?;
         let mut avoid = plan.reserved.clone();
+        avoid.extend(&plan.closed);
         avoid.extend(self.ipam.releasing());
         avoid.extend(self.held_by_old_network().into_iter().map(IpNet::from));
         Ok(Allocator {

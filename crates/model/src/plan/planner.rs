@@ -61,7 +61,10 @@ impl NodePlanner {
             Input::LocalPod(name, pod) => self.pods.set_local_pod(name, pod),
             Input::RemotePod(name, pod) => self.pods.set_remote_pod(name, pod),
             Input::ForgetRemotePods => self.pods.forget_remote_pods(),
-            Input::Service(name, service) => self.services.set_service(name, service),
+            Input::Service(name, service) => {
+                self.node.note_service(&name, service.as_ref());
+                self.services.set_service(name, service);
+            }
             Input::EndpointSlice(name, slice) => self.services.set_slice(&name, slice),
             Input::ServiceCidr(name, ranges) => self.node.set_service_cidr(name, ranges),
             Input::NetworkPolicy(name, policy) => self.policy.set_policy(name, policy),

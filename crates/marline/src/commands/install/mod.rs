@@ -1,5 +1,6 @@
 //! `marline install`
 
+mod checks;
 mod manifests;
 
 use std::path::Path;
@@ -14,7 +15,7 @@ use marline_model::config::{DEFAULT_STATE_DIR, PodsConfig};
 use marline_model::text::join;
 
 use super::agent::{CNI_BIN_DIR, CNI_CONF_DIR, Flags};
-use crate::options::{CALICO_METHOD, Cluster};
+use crate::options::{CALICO_METHOD, Cluster, as_written};
 use crate::output::say;
 use crate::process;
 
@@ -37,15 +38,10 @@ fn passed_on(matches: &ArgMatches) -> Vec<String> {
             && matches.value_source(flag.get_id().as_str()) == Some(ValueSource::CommandLine)
     });
     let spell = |flag: &clap::Arg| {
-        let values = matches
-            .get_raw(flag.get_id().as_str())
-            .into_iter()
-            .flatten()
-            .map(|value| value.to_string_lossy());
         let value = flag
             .get_action()
             .takes_values()
-            .then(|| format!("={}", values.collect::<Vec<_>>().join(",")));
+            .then(|| format!("={}", as_written(matches, flag.get_id().as_str())));
         format!(
             "--{}{}",
             flag.get_long().unwrap_or_default(),
@@ -81,7 +77,7 @@ fn switches(matches: &ArgMatches) -> Vec<String> {
 }
 
 /// The URL at which the nodes reach the API.
-fn api_server(args: &Args) -> anyhow::Result<String> {
+fn api_server(args: &Args, pods: &PodsConfig) -> anyhow::Result<String> {
     let server = match &args.flags.api_server {
         Some(server) => server.clone(),
         None => {
@@ -106,13 +102,14 @@ fn api_server(args: &Args) -> anyhow::Result<String> {
              address with --api-server"
         );
     }
+    checks::check(&args.flags, pods, &url)?;
     Ok(server)
 }
 
 pub fn run(args: Args, matches: &ArgMatches) -> anyhow::Result<ExitCode> {
     let daemon = &args.flags.daemon;
-    let pods = daemon.pods(false)?;
-    let server = api_server(&args)?;
+    let pods = daemon.pods(matches, false)?;
+    let server = api_server(&args, &pods)?;
     let mut arguments = vec![
         "agent".to_owned(),
         format!("--api-server={}", server.trim_end_matches('/')),

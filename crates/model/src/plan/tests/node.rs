@@ -111,6 +111,7 @@ fn the_node_object_is_completed_one_write_at_a_time() {
         annotations: Some(NodeAnnotations {
             addresses: list("10.0.0.1/24"),
             encapsulation: Encapsulation::Auto,
+            settings: None,
         }),
         addresses: Some(NodeStatusAddresses {
             internal: list("10.0.0.1"),
@@ -157,4 +158,70 @@ fn a_change_to_a_service_or_a_peer_plans_nothing_else_again() {
         (delta.routing.peers.len(), delta.services.services.len()),
         (1, 1)
     );
+}
+
+#[test]
+fn dns_answers_where_the_kubelets_send_their_pods() {
+    let api = || service("default/kubernetes", "10.43.0.1", |_| {});
+    let dns = |address| service("kube-system/kube-dns", address, |_| {});
+    for (given, services, expected, code) in [
+        (None, vec![], None, Some(Code::DnsSilent)),
+        (None, vec![api()], Some("10.43.0.10"), None),
+        (
+            None,
+            vec![api(), dns("10.43.0.10")],
+            Some("10.43.0.10"),
+            None,
+        ),
+        (
+            None,
+            vec![api(), dns("10.43.0.3")],
+            Some("10.43.0.10"),
+            Some(Code::DnsAddressDiffers),
+        ),
+        (
+            Some("10.43.0.3"),
+            vec![api(), dns("10.43.0.3")],
+            Some("10.43.0.3"),
+            None,
+        ),
+        (
+            Some("169.254.20.10"),
+            vec![dns("10.43.0.3")],
+            Some("169.254.20.10"),
+            None,
+        ),
+        (Some("10.0.0.53"), vec![], None, Some(Code::RangesOverlap)),
+        (Some("10.244.0.53"), vec![], None, Some(Code::RangesOverlap)),
+    ] {
+        let mut planner = started(config(|it| {
+            it.service_ranges.clear();
+            it.dns.as_mut().unwrap().address = given.map(parse);
+        }));
+        let pool = pool("p", "10.244.0.0/16", |_| {});
+        let delta = replan(&mut planner, services.into_iter().chain([pool]));
+        assert_eq!(planner.node().dns_address, expected.map(parse), "{given:?}");
+        assert_eq!(
+            codes(&delta, Topic::DnsAddress),
+            code.as_slice(),
+            "{given:?}"
+        );
+    }
+}
+
+#[test]
+fn of_a_pool_and_a_service_range_that_overlap_the_one_with_blocks_goes_on() {
+    for (range, closed) in [("10.240.0.0/12", ""), ("10.244.0.16/28", "10.244.0.16/28")] {
+        let mut planner = started(config(|_| {}));
+        let more = Input::ServiceCidr(name("more"), Some(list(range)));
+        let delta = replan(&mut planner, [more]);
+        assert_eq!(codes(&delta, Topic::Ranges), [Code::RangesOverlap]);
+        assert_eq!(planner.node().service_ranges, list(range));
+
+        let delta = replan(&mut planner, [block("10.244.0.0/26", "a", None)]);
+        assert_eq!(codes(&delta, Topic::Ranges), [Code::RangesOverlap]);
+        assert_eq!(planner.node().service_ranges, []);
+        assert!(!planner.node().is_reserved(parse("10.244.0.0/26")));
+        assert_eq!(planner.node().closed, list(closed));
+    }
 }

@@ -1,0 +1,141 @@
+//! From an earlier release and back, under traffic. `scripts/test-upgrade` builds that release.
+
+use std::path::{Path, PathBuf};
+
+use marline_testbed::machine::Stock;
+use marline_testbed::objects::{cluster_port, object, service};
+use marline_testbed::traffic::{Load, Reply, ask, connect, echoes};
+use marline_testbed::{PUBLIC, Run, World, eventually};
+use serde_json::json;
+
+use crate::harness::Test;
+use crate::settings::{
+    FIRST_FLAGS, first_flags_hold, give_pod_cidrs, node_cidr_cluster, reach_each_other, two_pods,
+};
+
+const IMAGE: &str = "MARLINE_EARLIER_IMAGE";
+
+tests! {
+    crate::kubernetes::NEEDS => [a_daemon_set_is_upgraded_without_its_flags_and_taken_back],
+    "" => [agents_on_hosts_are_upgraded_one_by_one_and_taken_back],
+}
+
+/// None unless the earlier release has been built.
+pub fn tests() -> &'static [Test] {
+    if std::env::var_os(IMAGE).is_some() {
+        TESTS
+    } else {
+        &[]
+    }
+}
+
+fn unpack_earlier(world: &World) -> PathBuf {
+    let image = std::env::var(IMAGE).unwrap();
+    let line = format!("mkdir earlier; tar -xOf {image} layer.tar | tar -x -C earlier");
+    world.shell(&world.switch, &line).ok();
+    world.path("earlier/usr/local/bin/marline")
+}
+
+/// From now on the command `marline` is that binary.
+fn use_binary(world: &World, binary: &Path) {
+    std::fs::remove_file(world.path("bin/marline")).unwrap();
+    std::os::unix::fs::symlink(binary, world.path("bin/marline")).unwrap();
+}
+
+fn deny_all_but(client: &str) -> serde_json::Value {
+    let from = json!([{"podSelector": {"matchLabels": {"pod": client}}}]);
+    let spec = json!({"podSelector": {"matchLabels": {"pod": "b"}}, "ingress": [{"from": from}]});
+    object("NetworkPolicy", "only", spec)
+}
+
+fn a_daemon_set_is_upgraded_without_its_flags_and_taken_back(world: &World) {
+    let (stock, earlier) = (Stock::start(world, ""), unpack_earlier(world));
+    let (api, image) = (&stock.control.api, std::env::var(IMAGE).unwrap());
+    for machine in &stock.machines {
+        let line = format!(
+            "images() {{ ctr -n k8s.io images \"$@\"; }}; name=docker.io/library/marline
+             images tag $name:dev $name:new; images import {image}; images tag $name:dev $name:old"
+        );
+        machine.shell(&line).ok();
+    }
+    give_pod_cidrs(api);
+    let install_earlier = || {
+        use_binary(world, &earlier);
+        stock.install(&format!("{FIRST_FLAGS} --dns --image marline:old"));
+        use_binary(world, &world.marline);
+    };
+    install_earlier();
+    let (client, server) = two_pods(&stock, ["a", "b"]);
+    let web = cluster_port(&api.create(&service("web", json!({"selector": {"pod": "b"}}))));
+    api.create(&deny_all_but("a"));
+    let (denied, _) = two_pods(&stock, ["x", "y"]);
+    eventually("b", || ask(&client, web).name());
+    eventually(Reply::Silence, || ask(&denied, server));
+    let loads = [server, web].map(|target| Load::start(&client, target, 50));
+    let (forbidden, open) = (Load::start(&denied, server, 5), connect(&client, web));
+
+    let daemon_set = "kubectl -n kube-system patch daemonset marline --type merge -p";
+    let strategy = |name| json!({"spec": {"updateStrategy": {"type": name}}});
+    stock.sh(&format!("{daemon_set} '{}'", strategy("OnDelete")));
+    stock.sh(&format!(
+        "marline install --image marline:new --api-server {} | kubectl apply -f -
+         kubectl -n kube-system delete pods --field-selector spec.nodeName=n1",
+        stock.control.url
+    ));
+    let is_recorded =
+        |node| api.get("Node", node)["metadata"]["annotations"]["marline.dev/settings"].is_string();
+    eventually([true, false], || ["n1", "n2"].map(is_recorded));
+    first_flags_hold(&stock, ["mixed-1", "mixed-2"]);
+
+    stock.sh(&format!("{daemon_set} '{}'", strategy("RollingUpdate")));
+    stock.install("--image marline:new");
+    eventually(true, || is_recorded("n2"));
+    first_flags_hold(&stock, ["new-1", "new-2"]);
+
+    install_earlier();
+    first_flags_hold(&stock, ["back-1", "back-2"]);
+    assert!(echoes(&open, 100));
+    loads.into_iter().for_each(Load::assert_none_lost);
+    let (tried, failures) = forbidden.finish();
+    assert!(tried > 0 && failures.len() == tried);
+}
+
+fn agents_on_hosts_are_upgraded_one_by_one_and_taken_back(world: &World) {
+    let earlier = unpack_earlier(world);
+    use_binary(world, &earlier);
+    let (mut cluster, [a, b]) = node_cidr_cluster(world, FIRST_FLAGS);
+    let server = cluster.pod(1, "web", "app=web");
+    let spec = json!({"type": "NodePort", "selector": {"app": "web"}});
+    let web = cluster.api.create(&service("web", spec));
+    let (outside, entry) = (
+        world.outside(),
+        marline_testbed::objects::node_port(&web, PUBLIC.v4(11)),
+    );
+    let ways = [
+        (&a.host, server.port()),
+        (&a.host, cluster_port(&web)),
+        (&outside, entry),
+    ];
+    let loads = ways.map(|(from, target)| {
+        eventually("web", || ask(from, target).name());
+        Load::start(from, target, 100)
+    });
+    let open = connect(&a, cluster_port(&web));
+    let steps = [
+        (1, &world.marline, ""),
+        (0, &world.marline, "--pod-cidr 10.244.0.0/16"),
+        (0, &earlier, FIRST_FLAGS),
+        (1, &earlier, FIRST_FLAGS),
+    ];
+    for (step, (node, binary, flags)) in steps.into_iter().enumerate() {
+        use_binary(world, binary);
+        cluster.nodes[node].flags = flags.to_owned();
+        cluster.restart(node);
+        let new = cluster.pod(node, &format!("new-{step}"), "");
+        reach_each_other(&new, [&b, &a][node]);
+        loads[0].go_on(20);
+        assert!(echoes(&open, 100));
+    }
+    loads.into_iter().for_each(Load::assert_none_lost);
+    assert_eq!(cluster.api.list("AddressPool", "").len(), 0);
+}
