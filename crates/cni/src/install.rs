@@ -1,12 +1,12 @@
 //! Puts the CNI plugin and its configuration where the container runtime looks for them.
 
 use std::fs::{self, File};
-use std::io::{self, Read};
-use std::os::unix::fs::OpenOptionsExt;
+use std::io::{self, BufRead, BufReader, Read};
+use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use marline_model::config::PodsConfig;
-use serde_json::json;
+use serde_json::{Value, json};
 
 /// Sorts before Calico's and flannel's, so that the runtime takes it while theirs are still there.
 pub const CONFLIST: &str = "05-marline.conflist";
@@ -14,6 +14,7 @@ pub const PLUGIN: &str = "marline";
 pub const LOOPBACK: &str = "loopback";
 /// Lists the files that were installed, for `marline reset`.
 pub const RECORD: &str = "installed-files";
+const OWN_PROGRAM: &str = "/proc/self/exe";
 
 #[derive(Debug, thiserror::Error)]
 #[error("cannot use {}: {cause}", path.display())]
@@ -61,39 +62,134 @@ pub fn install(pods: &PodsConfig) -> Result<(), InstallError> {
     replace(&pods.state_dir, RECORD, 0o644, record.as_bytes()).map_err(cannot_use(&pods.state_dir))
 }
 
+fn have_same_content(one: &Path, other: &Path) -> io::Result<bool> {
+    let (one, mut other) = (File::open(one)?, File::open(other)?);
+    if one.metadata()?.len() != other.metadata()?.len() {
+        return Ok(false);
+    }
+    let mut theirs = vec![0; 1 << 16];
+    let mut one = BufReader::with_capacity(theirs.len(), one);
+    loop {
+        let ours = one.fill_buf()?;
+        let length = ours.len();
+        other.read_exact(&mut theirs[..length])?;
+        if length == 0 || *ours != theirs[..length] {
+            return Ok(length == 0);
+        }
+        one.consume(length);
+    }
+}
+
+/// Whether the loopback plugin at `path` is marline: a copy of the plugin beside it or of this
+/// program, or the symlink that the first release made.
+pub fn is_own_loopback(path: &Path) -> bool {
+    let is_copy_of = |original: &Path| have_same_content(path, original).unwrap_or(false);
+    match fs::read_link(path) {
+        Ok(target) => target == Path::new(PLUGIN),
+        Err(_) => is_copy_of(&path.with_file_name(PLUGIN)) || is_copy_of(OWN_PROGRAM.as_ref()),
+    }
+}
+
+fn install_program(folder: &Path, name: &str) -> Result<PathBuf, InstallError> {
+    let path = folder.join(name);
+    let is_executable =
+        |file: fs::Metadata| file.is_file() && file.permissions().mode() & 0o100 != 0;
+    let is_current = path.symlink_metadata().is_ok_and(is_executable)
+        && have_same_content(&path, OWN_PROGRAM.as_ref()).unwrap_or(false);
+    if !is_current {
+        File::open(OWN_PROGRAM)
+            .and_then(|own| replace(folder, name, 0o755, own))
+            .map_err(cannot_use(folder))?;
+    }
+    Ok(path)
+}
+
 /// Returns the files that are marline's. A loopback plugin of someone else's is left alone.
 fn install_binaries(folder: &Path) -> Result<Vec<PathBuf>, InstallError> {
-    File::open("/proc/self/exe")
-        .and_then(|own| replace(folder, PLUGIN, 0o755, own))
-        .map_err(cannot_use(folder))?;
-    let mut installed = vec![folder.join(PLUGIN)];
-    // containerd asks for this plugin whatever the network is.
+    // containerd asks for this plugin whatever the network is. It is a copy, because other
+    // installers `cp` theirs over it, which would write through a symlink or a hard link.
     let loopback = folder.join(LOOPBACK);
-    if loopback.symlink_metadata().is_err() {
-        std::os::unix::fs::symlink(PLUGIN, &loopback).map_err(cannot_use(&loopback))?;
+    let is_ours = loopback.symlink_metadata().is_err() || is_own_loopback(&loopback);
+    // It goes first, since the old plugin is what an old copy is recognised by.
+    if is_ours {
+        install_program(folder, LOOPBACK)?;
     }
-    if fs::read_link(&loopback).is_ok_and(|target| target == Path::new(PLUGIN)) {
-        installed.push(loopback);
-    }
+    let mut installed = vec![install_program(folder, PLUGIN)?];
+    installed.extend(is_ours.then_some(loopback));
     Ok(installed)
 }
 
+/// A list that is right already is not touched, because Istio's installer watches it.
 fn install_conflist(folder: &Path, state_dir: &Path) -> Result<PathBuf, InstallError> {
     let state_dir = std::path::absolute(state_dir).map_err(cannot_use(state_dir))?;
+    let path = folder.join(CONFLIST);
+    let found = match fs::read(&path) {
+        Ok(bytes) => serde_json::from_slice(&bytes).unwrap_or_default(),
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Value::Null,
+        Err(error) => return Err(cannot_use(&path)(error)),
+    };
+    let list = conflist(&found, &state_dir.to_string_lossy());
+    if list != found {
+        let mode = fs::metadata(&path).map_or(0o644, |file| file.permissions().mode());
+        let text = format!("{list:#}\n");
+        replace(folder, CONFLIST, mode, text.as_bytes()).map_err(cannot_use(folder))?;
+    }
+    Ok(path)
+}
+
+/// Sets what is marline's in the list that was `found`, and keeps what others have added. Without
+/// its entry, a service mesh would let new pods bypass it.
+fn conflist(found: &Value, state_dir: &str) -> Value {
+    let mut plugins = found["plugins"].as_array().cloned().unwrap_or_default();
+    plugins.retain(|plugin| plugin["type"].is_string());
+    let own = json!({
+        "type": PLUGIN,
+        "stateDir": state_dir,
+        "capabilities": {"portMappings": true},
+    });
+    match plugins.iter_mut().find(|plugin| plugin["type"] == PLUGIN) {
+        Some(plugin) => *plugin = own,
+        None => plugins.insert(0, own),
+    }
+    let mut list = Value::from(found.as_object().cloned().unwrap_or_default());
+    list["name"] = "marline".into();
     // A runtime that knows `cniVersions` takes the newest; the others read `cniVersion`.
     // With 1.1.0 it would call STATUS, and each restart of the agent could turn the Node not
     // ready, which takes its running pods out of their Services.
-    let list = json!({
-        "name": "marline",
-        "cniVersion": "0.4.0",
-        "cniVersions": ["0.4.0", "1.0.0"],
-        "plugins": [{
-            "type": PLUGIN,
-            "stateDir": state_dir,
-            "capabilities": {"portMappings": true},
-        }],
-    });
-    let text = format!("{list:#}\n");
-    replace(folder, CONFLIST, 0o644, text.as_bytes()).map_err(cannot_use(folder))?;
-    Ok(folder.join(CONFLIST))
+    list["cniVersion"] = "0.4.0".into();
+    list["cniVersions"] = json!(["0.4.0", "1.0.0"]);
+    list["plugins"] = plugins.into();
+    list
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn other_plugins_keep_their_places_and_nonsense_goes() {
+        let named = |name: &str| json!({"type": name, "stateDir": "/old"});
+        for (found, expected) in [
+            (Value::Null, &["marline"][..]),
+            (json!([1]), &["marline"]),
+            (json!({"plugins": 7}), &["marline"]),
+            (
+                json!({"plugins": [null, {}, named("b")]}),
+                &["marline", "b"],
+            ),
+            (
+                json!({"plugins": [named("a"), named("marline"), named("b")]}),
+                &["a", "marline", "b"],
+            ),
+        ] {
+            let list = conflist(&found, "/state");
+            let plugins = list["plugins"].as_array().unwrap();
+            let types: Vec<_> = plugins.iter().map(|it| it["type"].clone()).collect();
+            assert_eq!(types, expected, "{found}");
+            for plugin in plugins {
+                assert_eq!(plugin["stateDir"] == "/state", plugin["type"] == PLUGIN);
+            }
+            assert_eq!(conflist(&list, "/state"), list);
+        }
+    }
 }

@@ -7,7 +7,7 @@ use std::process::ExitCode;
 
 use anyhow::{Context, ensure};
 use marline_agent::LEASE_FILE;
-use marline_cni::install::{CONFLIST, LOOPBACK, PLUGIN, RECORD};
+use marline_cni::install::{CONFLIST, LOOPBACK, PLUGIN, RECORD, is_own_loopback};
 use marline_cni::protocol;
 
 use super::up::PID_FILE;
@@ -57,7 +57,7 @@ fn remove_cni_files(state_dir: &Path) -> anyhow::Result<()> {
         .unwrap_or_default();
     // The configuration goes first, so that the runtime stops calling the plugin.
     for file in installed.iter().rev() {
-        let is_our_loopback = file.ends_with(LOOPBACK) && file.is_symlink();
+        let is_our_loopback = file.ends_with(LOOPBACK) && is_own_loopback(file);
         if file.ends_with(CONFLIST) || file.ends_with(PLUGIN) || is_our_loopback {
             remove(file)?;
         }
