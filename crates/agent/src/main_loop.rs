@@ -14,7 +14,7 @@ use tokio::task::spawn_local;
 use crate::agent::{Agent, DataplaneRequest, Question};
 use crate::api_writes::events::{self, Subject};
 use crate::error::Error;
-use crate::ipam::Ipam;
+use crate::ipam::{Ipam, report_refusal};
 use crate::sources::firewalls::FirewallSource;
 use crate::sources::host::HostSource;
 use crate::sources::remote_pods::RemotePods;
@@ -41,6 +41,7 @@ pub struct MainLoop {
     /// Those that have not been answered yet.
     questions: Vec<Question>,
     backoff: Backoff,
+    route_backoff: Backoff,
     /// After a failed commit, nothing is written before this.
     paused_until: Option<Instant>,
     retry_at: Option<Instant>,
@@ -56,6 +57,7 @@ impl MainLoop {
             remote_pods: RemotePods::default(),
             questions: Vec::new(),
             backoff: Backoff::default(),
+            route_backoff: Backoff::default(),
             paused_until: None,
             retry_at: None,
         }
@@ -136,6 +138,9 @@ impl MainLoop {
             let problem = &warning.problem;
             events::warn(agent, subject, problem.reason(), &problem.to_string());
         }
+        for block in &delta.routing.refused_blocks {
+            report_refusal(agent, block);
+        }
         for (topic, findings) in delta.findings.0 {
             agent.status.report(topic, findings);
         }
@@ -186,10 +191,14 @@ impl MainLoop {
         let applied = outcome.inspect_err(|_| {
             self.paused_until = Some(Instant::now() + self.backoff.next_pause());
         })?;
+        self.backoff = Backoff::default();
         if applied.route_failures.is_empty() {
-            (self.retry_at, self.backoff) = (None, Backoff::default());
+            (self.retry_at, self.route_backoff) = (None, Backoff::default());
         } else {
-            let pause = self.backoff.next_pause().min(LONGEST_ROUTE_RETRY_PAUSE);
+            let pause = self
+                .route_backoff
+                .next_pause()
+                .min(LONGEST_ROUTE_RETRY_PAUSE);
             self.retry_at = Some(Instant::now() + pause);
         }
         report_applied(&self.agent, applied, started.elapsed());

@@ -19,7 +19,7 @@ pub fn attach(
     namespace: &NetNamespace,
 ) -> Result<(Veth, Attached), Failure> {
     let agent = Connection::open(state_dir)?;
-    let mut veth = Veth::create(&lease.attachment, namespace).map_err(Failure::lasting)?;
+    let mut veth = Veth::create(&lease, namespace).map_err(Failure::lasting)?;
     let configured = agent
         .ask::<Attached>(&Request::Add(Box::new(lease)), ADD_TIMEOUT)
         .and_then(|attached| {

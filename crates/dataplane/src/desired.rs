@@ -152,6 +152,11 @@ impl PodNetwork {
                 }
             }
         }
+        if let Some(routes) = &update.stray_routes {
+            for table in self.tables.both_mut() {
+                table.set_stray_routes(routes);
+            }
+        }
         if let Some(ranges) = &update.off_link_ranges {
             for table in self.tables.both_mut() {
                 table.set_off_link_ranges(ranges);

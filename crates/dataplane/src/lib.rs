@@ -26,5 +26,6 @@ pub use conntrack::tune_conntrack;
 pub use dataplane::{Applied, Dataplane, Repaired};
 pub use marline_netlink::Error;
 pub use monitor::Observed;
+pub use pods::read_routed_links;
 pub use policy::{Drops, read_drops};
 pub use services::read_frontends;

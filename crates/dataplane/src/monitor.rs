@@ -107,6 +107,7 @@ fn check_routes(routes: &mut Routes, change: &Change) -> bool {
             removed,
         } => routes.is_tunnel(*link) && !routes.expects_neighbour(*address, *entry, *removed),
         Change::RuleRemoved | Change::Netconf => true,
+        Change::LinkNetconf(link) => routes.uses_link(*link),
     }
 }
 
@@ -125,6 +126,7 @@ fn note_host_change(change: Change, seen: &mut Observed) {
         Change::Address(address) => seen.host |= address.global,
         Change::Route { route, .. } => seen.host |= is_host_route(&route),
         Change::Neighbour { .. } | Change::RuleRemoved | Change::Netconf => {}
+        Change::LinkNetconf(_) => {}
     }
 }
 

@@ -15,6 +15,8 @@ pub const TABLES: [&str; 3] = [SERVICES_TABLE, PODS_TABLE, POLICY_TABLE];
 /// Every link that marline makes has a name that starts with one of these.
 pub const POD_LINK_PREFIX: &str = "mln";
 pub const TUNNEL_LINK: &str = "marline-vxlan";
+/// Every pod's IPv4 gateway. No interface has this address.
+pub const POD_GATEWAY_V4: Ipv4Addr = Ipv4Addr::new(169, 254, 1, 1);
 pub const TUNNEL_PORT: u16 = 4789;
 /// The VXLAN network identifier: "ml" in ASCII.
 pub const TUNNEL_ID: u32 = 0x6d6c;

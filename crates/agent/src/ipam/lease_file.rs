@@ -16,8 +16,8 @@ const FORMAT: u64 = 1;
 #[derive(Debug, thiserror::Error)]
 pub enum LeaseFileError {
     #[error(
-        "the lease file {} is damaged ({cause}); restore it, or stop this node's pods and \
-         delete it",
+        "the lease file {} is damaged ({cause}); delete it, and the agent recovers the \
+         running pods' leases from the kernel",
         path.display()
     )]
     Damaged {

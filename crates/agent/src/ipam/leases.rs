@@ -6,12 +6,14 @@ use std::rc::Rc;
 
 use marline_cni::veth::Veth;
 use marline_dataplane::host::pod_links;
+use marline_dataplane::read_routed_links;
 use marline_model::config::PodsConfig;
 use marline_model::finding::{Code, Finding, Topic};
 use marline_model::plan::Input;
+use marline_model::text::join;
 use tokio::sync::{Mutex, Notify};
 
-use super::lease_file::{self, LeaseFileError};
+use super::lease_file::{self, LEASE_FILE, LeaseFileError};
 use crate::agent::Agent;
 use crate::error::Error;
 use crate::threads::off_thread;
@@ -24,11 +26,13 @@ pub struct Ipam {
     pub reconcile: Notify,
     /// Held while blocks are claimed, borrowed or released.
     pub(super) claiming: Mutex<()>,
-    saved_revision: Cell<u64>,
+    /// `None` while the file lacks leases that were recovered.
+    saved_revision: Cell<Option<u64>>,
 }
 
 impl Ipam {
-    /// Reads the lease file, and ends the leases of the pods that went while no agent ran.
+    /// Reads the lease file, recovers the leases that it lacks, and ends those of the pods that
+    /// went while no agent ran.
     pub async fn restore(agent: Rc<Agent>, config: PodsConfig) -> Result<Rc<Ipam>, Error> {
         let folder = &config.state_dir;
         let created = std::fs::DirBuilder::new()
@@ -39,13 +43,22 @@ impl Ipam {
             path: folder.clone(),
             cause,
         })?;
-        agent.record(Input::RestoredLeases(lease_file::load(folder)?));
+        let mut leases = lease_file::load(folder)?;
+        let recovered = leases.recover(read_routed_links()?);
+        if !recovered.is_empty() {
+            tracing::warn!(
+                "recovered leases from the kernel, since {} lacked those of {}",
+                folder.join(LEASE_FILE).display(),
+                join(&recovered, ", ")
+            );
+        }
+        agent.record(Input::RestoredLeases(leases));
         let ipam = Rc::new(Ipam {
             agent,
             config,
             reconcile: Notify::new(),
             claiming: Mutex::new(()),
-            saved_revision: Cell::new(0),
+            saved_revision: Cell::new(recovered.is_empty().then_some(0)),
         });
         ipam.clone().release_all_gone().await;
         Ok(ipam)
@@ -54,7 +67,7 @@ impl Ipam {
     /// One write serves every lease that began or ended since the last.
     pub fn save(&self) -> Result<(), LeaseFileError> {
         let planner = self.agent.planner();
-        let revision = planner.pods().lease_revision();
+        let revision = Some(planner.pods().lease_revision());
         if revision == self.saved_revision.get() {
             return Ok(());
         }

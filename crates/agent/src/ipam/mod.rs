@@ -9,4 +9,4 @@ mod reconcile;
 pub use assign::{add, settle};
 pub use claims::create_default_pools;
 pub use leases::Ipam;
-pub use reconcile::keep_reconciled;
+pub use reconcile::{keep_reconciled, report_refusal};

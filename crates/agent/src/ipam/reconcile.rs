@@ -8,13 +8,16 @@ use marline_client::kinds::{AddressBlock, Node, Pod};
 use marline_client::{ApiError, Backoff, Kind};
 use marline_model::finding::{Reporter, Topic};
 use marline_model::ipam::pool::{Block, Loan, block_name};
-use marline_model::ipam::{BlockEdit, Departure, GraceTimers, UnownedAddress};
+use marline_model::ipam::{
+    BlockEdit, Departure, GraceTimers, Refusal, RefusedBlock, UnownedAddress,
+};
 use marline_model::objects::Name;
 use serde_json::json;
 
 use super::claims;
 use super::leases::Ipam;
 use crate::agent::Agent;
+use crate::api_writes::events::{self, Subject};
 
 /// Between two rounds while a grace time runs, or work had to be put off.
 const BUSY_PAUSE: Duration = Duration::from_secs(1);
@@ -82,6 +85,13 @@ async fn delete_dead_pods(agent: &Agent) -> Result<(), ApiError> {
     Ok(())
 }
 
+pub fn report_refusal(agent: &Agent, RefusedBlock { cidr, uid, why }: &RefusedBlock) {
+    let name = Name::global(&block_name(*cidr));
+    let message = format!("{cidr} gets no route: {why}; delete this AddressBlock");
+    let subject = Subject::of::<AddressBlock>(&name, uid);
+    events::warn(agent, subject, "BlockRefused", &message);
+}
+
 async fn edit_blocks(agent: &Agent) -> Result<(), ApiError> {
     let edits = agent.planner().allocator().map(|it| it.block_edits());
     for (block, edit) in edits.unwrap_or_default() {
@@ -89,6 +99,10 @@ async fn edit_blocks(agent: &Agent) -> Result<(), ApiError> {
             BlockEdit::Adopt { node_uid } => json!({"nodeUID": node_uid}),
             BlockEdit::Grant => json!({"loan": Loan::Granted}),
             BlockEdit::Refuse { offer } => json!({"loan": Loan::Refused, "offer": offer}),
+            BlockEdit::Revoke => {
+                report_refusal(agent, &RefusedBlock::new(&block, Refusal::InUse));
+                json!({"loan": Loan::Refused})
+            }
         };
         let path = AddressBlock::path(&Name::global(&block_name(block.cidr)));
         let patch = json!({"metadata": {"resourceVersion": block.version}, "spec": spec});

@@ -116,6 +116,7 @@ impl Kind for AddressBlock {
             offer: spec.offer,
             uid: metadata.uid,
             version: metadata.resource_version,
+            refusal: None,
         })
     }
 }

@@ -99,7 +99,7 @@ pub fn check(config: &Config) -> Result<(), CniError> {
 
 fn find_lease(config: &Config, attachment: &Attachment) -> Result<Lease, CniError> {
     let mut leases = report(&config.state_dir())?.leases.into_iter();
-    if let Some(lease) = leases.find(|lease| lease.attachment == *attachment) {
+    if let Some(lease) = leases.find(|lease| lease.link() == attachment.link()) {
         return Ok(lease);
     }
     // A runtime takes "unknown container" to mean that there is nothing left to delete.
@@ -117,11 +117,12 @@ fn find_lease(config: &Config, attachment: &Attachment) -> Result<Lease, CniErro
 /// Detaches all that the runtime no longer knows. Pods of `marline run` are not the runtime's.
 pub fn gc(config: &Config) -> Result<(), CniError> {
     let valid = config.valid_attachments()?;
+    let valid: Vec<_> = valid.iter().map(Attachment::link).collect();
     let mut outcome = Ok(());
     for lease in report(&config.state_dir())?.leases {
-        if !lease.standalone && lease.network == config.name && !valid.contains(&lease.attachment) {
+        if !lease.standalone && lease.network == config.name && !valid.contains(&lease.link()) {
             // One that fails must not keep the rest from going.
-            let detached = detach(&config.state_dir(), &lease.attachment.link());
+            let detached = detach(&config.state_dir(), &lease.link());
             outcome = outcome.and(detached);
         }
     }

@@ -113,19 +113,10 @@ impl Config {
 }
 
 fn host_port(mapping: &Value) -> Result<HostPort, CniError> {
-    let Some(port) = parse_port_mapping(mapping) else {
+    parse_port_mapping(mapping).ok_or_else(|| {
         let message = format!("the port mapping {mapping} is malformed");
-        return Err(CniError::new(ErrorCode::InvalidConfig, message));
-    };
-    if port.address.is_some_and(|address| address.is_loopback()) {
-        let message = format!(
-            "host port {} cannot be on a loopback address, which needs route_localnet; leave \
-             hostIP out, or name one of the node's",
-            port.port
-        );
-        return Err(CniError::new(ErrorCode::InvalidConfig, message));
-    }
-    Ok(port)
+        CniError::new(ErrorCode::InvalidConfig, message)
+    })
 }
 
 fn parse_port_mapping(mapping: &Value) -> Option<HostPort> {

@@ -6,6 +6,9 @@ mod fast_path_marks;
 mod host_ports;
 mod masquerade;
 mod public_link;
+mod read;
+mod strays;
 mod table;
 
+pub use read::read_routed_links;
 pub use table::PodTable;

@@ -7,10 +7,12 @@ use ipnet::IpNet;
 use marline_model::net::{IpFamily, PODS_TABLE};
 use marline_model::node::Network;
 use marline_model::pods::HostPortChange;
-use marline_model::routing::OffLinkRange;
+use marline_model::routing::{OffLinkRange, StrayRoute};
 use marline_netlink::nftables::HookPoint;
 
-use super::{anti_spoof, dns_steering, fast_path_marks, host_ports, masquerade, public_link};
+use super::{
+    anti_spoof, dns_steering, fast_path_marks, host_ports, masquerade, public_link, strays,
+};
 use crate::nftables::hooks::{FILTER_PRIORITY, RAW_PRIORITY, SNAT_PRIORITY, filter, nat};
 use crate::nftables::keys::address_key;
 use crate::nftables::nodes::NODES;
@@ -43,6 +45,10 @@ impl PodTable {
         public_link::set_chains(&mut self.table, ranges);
     }
 
+    pub fn set_stray_routes(&mut self, routes: &[StrayRoute]) {
+        strays::set_chains(&mut self.table, routes);
+    }
+
     pub fn configure(&mut self, network: &Network) {
         let table = &mut self.table;
         let family = table.family;
@@ -57,18 +63,27 @@ impl PodTable {
 
         dns_steering::set_chains(table, dns);
         host_ports::set_chains(table, &network.dnat_exemptions);
-        masquerade::set_chain(table, &pools);
+        masquerade::set_chains(table, &pools);
         vxlan::filter::set_chain(table, tunnel_end.and_then(|end| network.address_like(end)));
 
         set_raw_chains(table, &pools, dns);
-        set_filter_chains(table, dns);
+        set_filter_chains(table, network, dns);
         set_snat_chain(table, network);
         table.set_wanted(!pools.is_empty() || tunnel_end.is_some());
     }
 }
 
+fn masqueraded_pools(table: &Table, network: &Network) -> Vec<IpNet> {
+    let pools = network.pools.iter();
+    pools
+        .filter(|(range, masqueraded)| *masqueraded && table.family.holds(range.addr()))
+        .map(|(range, _)| *range)
+        .collect()
+}
+
 fn set_raw_chains(table: &mut Table, pools: &[IpNet], dns: Option<IpAddr>) {
     let mut prerouting = vec![anti_spoof::raw_prerouting_rule(table)];
+    prerouting.extend(host_ports::raw_prerouting_rule(table));
     let mut output = Vec::new();
     for pool in pools {
         output.push(fast_path_marks::raw_output_rule(table, *pool));
@@ -82,26 +97,27 @@ fn set_raw_chains(table: &mut Table, pools: &[IpNet], dns: Option<IpAddr>) {
     table.set_chain("raw-output", raw(HookPoint::Output), output);
 }
 
-fn set_filter_chains(table: &mut Table, dns: Option<IpAddr>) {
+fn set_filter_chains(table: &mut Table, network: &Network, dns: Option<IpAddr>) {
     let mut input = vec![vxlan::filter::input_rule(table)];
     if let Some(server) = dns {
         input.push(dns_steering::input_rule(table, server));
     }
-    let forward = vec![
+    let mut forward = vec![
         vxlan::filter::forward_rule(table),
         fast_path_marks::forward_rule(table),
     ];
+    for pool in masqueraded_pools(table, network) {
+        forward.push(masquerade::forward_rule(table, pool));
+    }
     let hook = |point| filter(point, FILTER_PRIORITY);
     table.set_chain("input", hook(HookPoint::Input), input);
     table.set_chain("forward", hook(HookPoint::Forward), forward);
 }
 
 fn set_snat_chain(table: &mut Table, network: &Network) {
-    let mut rules = vec![host_ports::postrouting_rule(table)];
-    for (range, masqueraded) in &network.pools {
-        if *masqueraded && table.family.holds(range.addr()) {
-            rules.push(masquerade::postrouting_rule(table, *range));
-        }
+    let mut rules = host_ports::postrouting_rules(table);
+    for pool in masqueraded_pools(table, network) {
+        rules.push(masquerade::postrouting_rule(table, pool));
     }
     // The first chain that translates a connection decides, so the Service table's goes first.
     let hook = nat(HookPoint::Postrouting, SNAT_PRIORITY + 1);

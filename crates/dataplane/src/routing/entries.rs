@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use std::net::IpAddr;
 
 use ipnet::IpNet;
-use marline_model::net::{ROUTE_OWNER, TUNNEL_LINK};
+use marline_model::net::{POD_GATEWAY_V4, ROUTE_OWNER, TUNNEL_LINK};
 use marline_model::node::Network;
 use marline_model::routing::{Path, Peer};
 use marline_netlink::route::{LOCAL_TABLE, MAIN_TABLE, Neighbour, NextHop, Route, SourceRule};
@@ -18,9 +18,9 @@ use crate::overlay::vxlan;
 const PEER_TABLE: u32 = ROUTE_OWNER as u32;
 /// Comes before the rule for the main table, which has 32766.
 const PEER_RULE_PRIORITY: u32 = 10_900;
-/// The CNI plugin that marline replaces may still route the same range to its bridge. With this
-/// high metric the blackhole neither replaces that route nor wins over it.
-const BLACKHOLE_METRIC: u32 = 10_900;
+/// Other software may route the same range, as the CNI plugin that marline replaces does to its
+/// bridge. With this high metric a route neither replaces that one nor wins over it.
+const LAST_RESORT_METRIC: u32 = 10_900;
 
 /// Link indexes by name.
 pub type Links = HashMap<String, u32>;
@@ -34,7 +34,7 @@ pub enum Entry {
 }
 
 /// What the kernel identifies an entry by. Writing an entry replaces the one with the same key.
-#[derive(PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Key {
     Neighbour(IpAddr),
     Fdb([u8; 6]),
@@ -82,7 +82,7 @@ pub fn of_node(network: &Network, links: &Links) -> Vec<Entry> {
     for block in &network.own_blocks {
         if block.prefix_len() < block.max_prefix_len() {
             entries.push(Entry::Route(Route {
-                metric: BLACKHOLE_METRIC,
+                metric: LAST_RESORT_METRIC,
                 ..Route::new(*block, NextHop::Blackhole, ROUTE_OWNER)
             }));
         }
@@ -98,6 +98,7 @@ pub fn of_node(network: &Network, links: &Links) -> Vec<Entry> {
             ));
         }
     }
+    entries.extend(pod_gateway_route(network, links));
     // The agent listens on the DNS address, which no link has.
     if let Some((dns, loopback)) = network.dns.zip(links.get(LOOPBACK_LINK)) {
         let next = NextHop::Local(*loopback);
@@ -107,6 +108,18 @@ pub fn of_node(network: &Network, links: &Links) -> Vec<Entry> {
         entries.extend(peer_table_rules(network));
     }
     entries
+}
+
+/// Proxy ARP answers only for an address that has a route, and the host may have no default route.
+fn pod_gateway_route(network: &Network, links: &Links) -> Option<Entry> {
+    let mut pools = network.pools.iter();
+    pools.find(|(range, _)| range.addr().is_ipv4())?;
+    let link = *links.get(&network.addresses.first()?.link)?;
+    let gateway = IpAddr::from(POD_GATEWAY_V4).into();
+    Some(Entry::Route(Route {
+        metric: LAST_RESORT_METRIC,
+        ..Route::new(gateway, NextHop::Link(link), ROUTE_OWNER)
+    }))
 }
 
 /// A pool that holds the node's own address gets no rule, which would catch the tunnel's packets.

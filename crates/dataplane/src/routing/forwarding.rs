@@ -1,7 +1,12 @@
 //! The kernel's switches for IP forwarding.
 
-use marline_model::net::IpFamily;
+use std::collections::BTreeSet;
+use std::io::ErrorKind;
+
+use marline_model::net::{IpFamily, TUNNEL_LINK};
 use marline_model::node::Network;
+use marline_model::pods::PodLink;
+use marline_netlink::route::{MAIN_TABLE, Route};
 use marline_netlink::sysctl;
 
 use super::entries::Links;
@@ -31,6 +36,62 @@ pub fn ensure(network: &Network, links: &Links) -> Result<bool, sysctl::Error> {
         written |= sysctl::ensure(name, "1")?;
     }
     Ok(written)
+}
+
+/// Sets an IPv4 switch of one link, which may have just gone. Returns whether it was off.
+fn turn_on(link: &str, switch: &str) -> Result<bool, sysctl::Error> {
+    match sysctl::ensure(&format!("net/ipv4/conf/{link}/{switch}"), "1") {
+        Err(error) if error.cause.kind() == ErrorKind::NotFound => Ok(false),
+        written => written,
+    }
+}
+
+/// IPv4 goes by the switch of the link on which a packet arrives, and `ip_forward` sets only those
+/// of the links that exist when it changes. So this sets it on the links by which pods' traffic
+/// comes in: the cluster's, the tunnel, the public one and that of the default route. On any other
+/// it may be off on purpose. Returns whether it was off on any.
+pub fn ensure_uplinks(
+    network: &Network,
+    links: &Links,
+    routes: &[Route],
+) -> Result<bool, sysctl::Error> {
+    if !network.pools.iter().any(|(it, _)| it.addr().is_ipv4()) {
+        return Ok(false);
+    }
+    let is_default = |route: &&Route| {
+        let range = route.destination;
+        route.table == MAIN_TABLE && range.addr().is_ipv4() && range.prefix_len() <= 1
+    };
+    let defaults: Vec<_> = routes
+        .iter()
+        .filter(is_default)
+        .filter_map(Route::link)
+        .collect();
+    let of_defaults = links.iter().filter(|(_, index)| defaults.contains(index));
+    let mut names: BTreeSet<_> = of_defaults.map(|(name, _)| name.as_str()).collect();
+    names.extend(network.addresses.iter().map(|own| own.link.as_str()));
+    names.extend(network.dnat_exemptions.iter().map(|it| it.link.as_str()));
+    names.insert(TUNNEL_LINK);
+    let mut written = false;
+    for name in names {
+        written |= turn_on(name, "forwarding")?;
+    }
+    Ok(written)
+}
+
+/// Returns whether forwarding was off.
+pub fn ensure_pod_link(link: &str, pod: &PodLink) -> Result<bool, sysctl::Error> {
+    if !pod.addresses.iter().any(|address| address.is_ipv4()) {
+        return Ok(false);
+    }
+    // The pod asks for its gateway only once it has lost its permanent neighbour entry, so it can
+    // start without these. CHECK tells if they are missed.
+    let _ = turn_on(link, "proxy_arp");
+    let _ = sysctl::ensure(&format!("net/ipv4/neigh/{link}/proxy_delay"), "0");
+    if pod.routes_loopback {
+        turn_on(link, "route_localnet")?;
+    }
+    turn_on(link, "forwarding")
 }
 
 /// A host that forwards ignores router advertisements unless `accept_ra` is 2, and would lose the

@@ -2,6 +2,7 @@
 
 pub mod entries;
 pub mod forwarding;
+mod ledger;
 mod routes;
 
 pub use routes::Routes;

@@ -2,41 +2,44 @@
 
 use std::collections::{HashMap, HashSet};
 use std::net::IpAddr;
+use std::time::{Duration, Instant};
 
 use marline_model::net::{ROUTE_OWNER, TUNNEL_LINK};
 use marline_model::node::Network;
+use marline_model::pods::PodLink;
 use marline_model::routing::Peer;
-use marline_netlink::route::{Neighbour, Routing};
+use marline_netlink::route::{Neighbour, Route, Routing};
 use marline_netlink::{Errno, Error};
 
 use super::entries::{self, Entry, Key, Links};
 use super::forwarding;
+use super::ledger::{Ledger, Owner, Write};
 use crate::overlay::vxlan;
 
-/// What an entry is there for. An owner's entries are worked out together.
-#[derive(Clone, PartialEq, Eq, Hash)]
-enum Owner {
-    Node,
-    Peer(String),
-    /// By the name of its link.
-    Pod(String),
-}
+/// However many updates come, what the kernel refused is not tried again sooner than this.
+const WRITE_RETRY_PAUSE: Duration = Duration::from_millis(200);
+/// The same for a failed setting or VXLAN device, whose retry is a resync.
+const SETUP_RETRY_PAUSE: Duration = Duration::from_secs(2);
+/// A link that is down can make the kernel refuse every peer's routes.
+const REPORTED_REFUSALS: usize = 8;
 
 #[derive(Default)]
 pub struct Routes {
     network: Network,
     peers: HashMap<String, Peer>,
     tunnelled_peers: usize,
-    pods: HashMap<String, Vec<IpAddr>>,
+    pods: HashMap<String, PodLink>,
     dirty: HashSet<Owner>,
-    /// As of the last resync.
+    /// As of the last resync, with the pods' links that have come since.
     links: Links,
-    installed: HashMap<Owner, Vec<Entry>>,
-    /// The neighbour entries of `installed`, for checking the kernel's notifications.
-    neighbours: HashMap<Key, Neighbour>,
-    /// The entries of `installed` that the kernel refused in the last `apply`.
-    refused: Vec<Entry>,
-    /// Whether `installed` and `links` can be trusted. If not, the next `apply` resyncs.
+    ledger: Ledger,
+    /// The keys at which the kernel refused a write, each with the reason.
+    refused: HashMap<Key, String>,
+    /// What went wrong with sysctls or the VXLAN device since the last resync began.
+    setup_failures: Vec<String>,
+    last_retry: Option<Instant>,
+    last_resync: Option<Instant>,
+    /// Whether `ledger` and `links` can be trusted. If not, the next `apply` resyncs.
     in_sync: bool,
 }
 
@@ -48,18 +51,8 @@ pub struct Outcome {
     pub failures: Vec<String>,
 }
 
-impl Outcome {
-    /// Records one write, and returns whether it succeeded.
-    fn record(&mut self, result: Result<(), Error>) -> bool {
-        self.changed = true;
-        match result {
-            Ok(()) => return true,
-            // A pod's link may go at any moment, and the end of its lease then removes its entries.
-            Err(error) if error.errno == Errno::NODEV => {}
-            Err(error) => self.failures.push(error.to_string()),
-        }
-        false
-    }
+fn has_passed(pause: Duration, since: Option<Instant>) -> bool {
+    since.is_none_or(|time| time.elapsed() >= pause)
 }
 
 /// Recording what is wanted.
@@ -98,9 +91,9 @@ impl Routes {
         old
     }
 
-    pub fn set_pod(&mut self, link: &str, addresses: Option<Vec<IpAddr>>) {
-        match addresses {
-            Some(addresses) => self.pods.insert(link.to_owned(), addresses),
+    pub fn set_pod(&mut self, link: &str, pod: Option<PodLink>) {
+        match pod {
+            Some(pod) => self.pods.insert(link.to_owned(), pod),
             None => self.pods.remove(link),
         };
         self.dirty.insert(Owner::Pod(link.to_owned()));
@@ -117,8 +110,8 @@ impl Routes {
         for (name, peer) in &self.peers {
             all.extend(entries::of_peer(&self.network, links, name, peer));
         }
-        for (link, addresses) in &self.pods {
-            all.extend(entries::of_pod(links[link], addresses));
+        for (link, pod) in &self.pods {
+            all.extend(entries::of_pod(links[link], &pod.addresses));
         }
         all
     }
@@ -134,15 +127,19 @@ impl Routes {
     /// link goes down.
     pub fn resync_pod(&mut self, link: &str) {
         if self.pods.contains_key(link) {
-            self.installed.remove(&Owner::Pod(link.to_owned()));
+            self.ledger.forget_installed(&Owner::Pod(link.to_owned()));
             self.dirty.insert(Owner::Pod(link.to_owned()));
         }
     }
 
     /// Whether the kernel has taken all routes to the pod behind this link.
     pub fn has_pod(&self, link: &str) -> bool {
-        let entries = self.installed.get(&Owner::Pod(link.to_owned()));
-        entries.is_some_and(|entries| !entries.iter().any(|entry| self.refused.contains(entry)))
+        self.ledger.is_installed(&Owner::Pod(link.to_owned()))
+    }
+
+    /// Whether marline may have set this link's sysctls.
+    pub fn uses_link(&self, link: u32) -> bool {
+        self.links.values().any(|index| *index == link)
     }
 
     pub fn is_tunnel(&self, link: u32) -> bool {
@@ -159,10 +156,11 @@ impl Routes {
     ) -> bool {
         match (permanent, address) {
             (Some(entry), _) => {
-                let is_wanted = self.neighbours.get(&Entry::Neighbour(entry).key()) == Some(&entry);
+                let entry = Entry::Neighbour(entry);
+                let is_wanted = self.ledger.wanted(&entry.key()) == Some(entry);
                 is_wanted != removed
             }
-            (None, Some(address)) => !self.neighbours.contains_key(&Key::Neighbour(address)),
+            (None, Some(address)) => self.ledger.wanted(&Key::Neighbour(address)).is_none(),
             (None, None) => false,
         }
     }
@@ -171,33 +169,57 @@ impl Routes {
 /// Writing the difference.
 impl Routes {
     pub fn apply(&mut self, routing: &mut Routing) -> Outcome {
+        if !self.setup_failures.is_empty() && has_passed(SETUP_RETRY_PAUSE, self.last_resync) {
+            self.request_resync();
+        }
         let mut outcome = Outcome {
             resynced: !self.in_sync,
             ..Outcome::default()
         };
-        let before = if self.in_sync {
-            Ok(self.take_entries_of_dirty())
-        } else {
-            self.resync(routing, &mut outcome)
-        };
-        match before {
-            Ok(before) => {
-                let wanted = self.plan_dirty(routing, &mut outcome);
-                self.index_neighbours(&before, &wanted);
-                self.write(routing, &before, &wanted, &mut outcome);
-            }
-            Err(error) => outcome.failures.push(error.to_string()),
-        }
-        self.in_sync = outcome.failures.is_empty();
+        let updated = self.update(routing, &mut outcome);
+        self.in_sync = updated.is_ok();
+        outcome
+            .failures
+            .extend(updated.err().map(|it| it.to_string()));
+        outcome.failures.extend_from_slice(&self.setup_failures);
+        let refusals = self.refused.values().take(REPORTED_REFUSALS);
+        outcome.failures.extend(refusals.cloned());
         outcome
     }
 
-    fn take_entries_of_dirty(&mut self) -> HashSet<Entry> {
-        let owners = self.dirty.iter();
-        owners
-            .filter_map(|owner| self.installed.remove(owner))
-            .flatten()
-            .collect()
+    fn update(&mut self, routing: &mut Routing, outcome: &mut Outcome) -> Result<(), Error> {
+        let mut found = Vec::new();
+        if !self.in_sync {
+            found = self.resync(routing, outcome)?;
+        }
+        for owner in std::mem::take(&mut self.dirty) {
+            let entries = match &owner {
+                Owner::Node => entries::of_node(&self.network, &self.links),
+                Owner::Peer(name) => self.peers.get(name).map_or(Vec::new(), |peer| {
+                    entries::of_peer(&self.network, &self.links, name, peer)
+                }),
+                Owner::Pod(name) => self.prepare_pod(routing, name, outcome)?,
+            };
+            self.ledger.set(owner, entries);
+        }
+        // These come from the dump, which can have several routes with one key.
+        for entry in found {
+            if self.ledger.wanted(&entry.key()).is_none() {
+                self.write(routing, entry.key(), &Write::Delete(entry), outcome);
+            }
+        }
+        let mut keys = self.ledger.take_pending();
+        if has_passed(WRITE_RETRY_PAUSE, self.last_retry) {
+            self.last_retry = Some(Instant::now());
+            keys.extend(self.refused.keys());
+        }
+        for key in keys {
+            match self.ledger.write_for(&key) {
+                Some(write) => self.write(routing, key, &write, outcome),
+                None => _ = self.refused.remove(&key),
+            }
+        }
+        Ok(())
     }
 
     /// Puts forwarding and the VXLAN device right, marks every owner dirty, and returns all of
@@ -206,25 +228,32 @@ impl Routes {
         &mut self,
         routing: &mut Routing,
         outcome: &mut Outcome,
-    ) -> Result<HashSet<Entry>, Error> {
+    ) -> Result<Vec<Entry>, Error> {
+        self.last_resync = Some(Instant::now());
+        self.setup_failures.clear();
         let links = routing.links()?.into_iter();
         self.links = links.map(|link| (link.name, link.index)).collect();
-        match forwarding::ensure(&self.network, &self.links) {
-            Ok(changed) => outcome.changed |= changed,
-            Err(error) => outcome.failures.push(error.to_string()),
-        }
-        match self.ensure_tunnel(routing) {
-            Ok(changed) => outcome.changed |= changed,
-            Err(error) => outcome.failures.push(error.to_string()),
-        }
-        let found = self.read_entries(routing)?;
+        self.note_setup(forwarding::ensure(&self.network, &self.links), outcome);
+        let tunnel = self.ensure_tunnel(routing);
+        self.note_setup(tunnel, outcome);
+        let routes = routing.routes()?;
+        let uplinks = forwarding::ensure_uplinks(&self.network, &self.links, &routes);
+        self.note_setup(uplinks, outcome);
+        let found = self.read_entries(routing, routes)?;
 
-        self.installed.clear();
-        self.neighbours.clear();
+        self.ledger = Ledger::new(&found);
+        self.refused.clear();
         let peers = self.peers.keys().cloned().map(Owner::Peer);
         let pods = self.pods.keys().cloned().map(Owner::Pod);
         self.dirty = peers.chain(pods).chain([Owner::Node]).collect();
         Ok(found)
+    }
+
+    fn note_setup(&mut self, changed: Result<bool, impl ToString>, outcome: &mut Outcome) {
+        match changed {
+            Ok(changed) => outcome.changed |= changed,
+            Err(error) => self.setup_failures.push(error.to_string()),
+        }
     }
 
     /// Returns whether the device had to be changed.
@@ -239,96 +268,58 @@ impl Routes {
         Ok(device.changed)
     }
 
-    fn read_entries(&self, routing: &mut Routing) -> Result<HashSet<Entry>, Error> {
-        let mut found = HashSet::new();
-        for route in routing.routes()? {
-            if route.protocol == ROUTE_OWNER {
-                found.insert(Entry::Route(route));
-            }
-        }
-        for rule in routing.source_rules()? {
-            if rule.protocol == ROUTE_OWNER {
-                found.insert(Entry::Rule(rule));
-            }
-        }
+    fn read_entries(&self, routing: &mut Routing, routes: Vec<Route>) -> Result<Vec<Entry>, Error> {
+        let mut found = Vec::new();
         if let Some(tunnel) = self.links.get(TUNNEL_LINK) {
             let neighbours = routing.neighbours(*tunnel)?;
             found.extend(neighbours.into_iter().map(Entry::Neighbour));
         }
+        let routes = routes.into_iter().filter(|it| it.protocol == ROUTE_OWNER);
+        found.extend(routes.map(Entry::Route));
+        for rule in routing.source_rules()? {
+            if rule.protocol == ROUTE_OWNER {
+                found.push(Entry::Rule(rule));
+            }
+        }
         Ok(found)
     }
 
-    /// Returns the entries that the dirty owners call for, and counts them as installed.
-    fn plan_dirty(&mut self, routing: &mut Routing, outcome: &mut Outcome) -> Vec<Entry> {
-        let mut wanted = Vec::new();
-        for owner in std::mem::take(&mut self.dirty) {
-            match self.entries_of(routing, &owner) {
-                Ok(entries) if entries.is_empty() => {}
-                Ok(entries) => {
-                    wanted.extend(&entries);
-                    self.installed.insert(owner, entries);
-                }
-                Err(error) => {
-                    outcome.record(Err(error));
-                }
-            }
-        }
-        wanted
-    }
-
-    fn entries_of(&self, routing: &mut Routing, owner: &Owner) -> Result<Vec<Entry>, Error> {
-        match owner {
-            Owner::Node => Ok(entries::of_node(&self.network, &self.links)),
-            Owner::Peer(name) => match self.peers.get(name) {
-                Some(peer) => Ok(entries::of_peer(&self.network, &self.links, name, peer)),
-                None => Ok(Vec::new()),
-            },
-            Owner::Pod(name) => {
-                let Some(addresses) = self.pods.get(name) else {
-                    return Ok(Vec::new());
-                };
-                match routing.link_if_present(name)? {
-                    Some(link) if link.up => Ok(entries::of_pod(link.index, addresses)),
-                    _ => Ok(Vec::new()),
-                }
-            }
-        }
-    }
-
-    fn index_neighbours(&mut self, before: &HashSet<Entry>, wanted: &[Entry]) {
-        for entry in before {
-            if let Entry::Neighbour(_) = entry {
-                self.neighbours.remove(&entry.key());
-            }
-        }
-        for entry in wanted {
-            if let Entry::Neighbour(neighbour) = entry {
-                self.neighbours.insert(entry.key(), *neighbour);
-            }
-        }
+    /// Sets the sysctls of a pod's link, and returns the routes to it.
+    fn prepare_pod(
+        &mut self,
+        routing: &mut Routing,
+        name: &str,
+        outcome: &mut Outcome,
+    ) -> Result<Vec<Entry>, Error> {
+        self.links.remove(name);
+        let Some(pod) = self.pods.get(name) else {
+            return Ok(Vec::new());
+        };
+        let Some(link) = routing.link_if_present(name)?.filter(|link| link.up) else {
+            return Ok(Vec::new());
+        };
+        self.links.insert(link.name, link.index);
+        let entries = entries::of_pod(link.index, &pod.addresses);
+        self.note_setup(forwarding::ensure_pod_link(name, pod), outcome);
+        Ok(entries)
     }
 
     /// One entry that the kernel refuses does not hold back the others.
-    fn write(
-        &mut self,
-        routing: &mut Routing,
-        before: &HashSet<Entry>,
-        wanted: &[Entry],
-        outcome: &mut Outcome,
-    ) {
+    fn write(&mut self, routing: &mut Routing, key: Key, write: &Write, outcome: &mut Outcome) {
         let tunnel = self.links.get(TUNNEL_LINK).copied().unwrap_or_default();
-        // An entry that is about to be replaced is not deleted first, which would lose packets.
-        let wanted_keys: HashSet<_> = wanted.iter().map(Entry::key).collect();
-        for entry in before {
-            if !wanted_keys.contains(&entry.key()) {
-                outcome.record(delete_entry(routing, tunnel, entry));
+        let written = match write {
+            Write::Set(entry) => set_entry(routing, tunnel, entry),
+            Write::Delete(entry) => delete_entry(routing, tunnel, entry),
+        };
+        match written {
+            Ok(()) => {
+                outcome.changed = true;
+                self.ledger.note_written(write);
+                self.refused.remove(&key);
             }
-        }
-        self.refused.clear();
-        for entry in wanted {
-            if !before.contains(entry) && !outcome.record(set_entry(routing, tunnel, entry)) {
-                self.refused.push(*entry);
-            }
+            // A link may go at any moment. The end of a pod's lease, or a resync, then follows.
+            Err(error) if error.errno == Errno::NODEV => _ = self.refused.remove(&key),
+            Err(error) => _ = self.refused.insert(key, error.to_string()),
         }
     }
 }

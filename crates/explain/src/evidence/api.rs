@@ -103,7 +103,9 @@ impl Reader<'_> {
         }
         self.snapshot.pools = pools.into_iter().map(|(_, pool)| pool).collect();
         for (_, block) in self.list_optional::<AddressBlock>().await? {
-            self.snapshot.blocks.set(block.cidr, Some(block));
+            let (range, snapshot) = (block.cidr, &mut self.snapshot);
+            snapshot.blocks.set(range, Some(block));
+            snapshot.blocks.judge_within(range, &snapshot.pools);
         }
         Ok(())
     }

@@ -43,7 +43,7 @@ pub fn leased(cluster: &Cluster, node: usize) -> usize {
         .len()
 }
 
-fn with(cluster: &Cluster, extra: Value) -> Value {
+pub fn with(cluster: &Cluster, extra: Value) -> Value {
     let mut config = cluster.cni_config(0);
     config
         .as_object_mut()
@@ -120,7 +120,7 @@ fn bad_calls(cluster: &Cluster) -> [BadCall; 11] {
                         "portMappings": [{
                             "hostPort": 1,
                             "containerPort": 1,
-                            "hostIP": "127.0.0.1",
+                            "hostIP": "localhost",
                         }],
                     },
                 }),

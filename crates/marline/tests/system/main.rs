@@ -31,8 +31,10 @@ mod fast_path;
 mod faults;
 mod flows;
 mod harness;
+mod hosts;
 mod kubectl;
 mod kubernetes;
+mod lease_recovery;
 mod limits;
 mod manifests;
 mod node_address;
@@ -45,6 +47,7 @@ mod pools;
 mod proxy;
 mod reclaiming;
 mod renumbering;
+mod routes;
 mod run;
 mod sctp;
 mod service_cost;
@@ -93,6 +96,9 @@ fn main() -> ExitCode {
         sctp::TESTS,
         snapshots::TESTS,
         cni::TESTS,
+        hosts::TESTS,
+        lease_recovery::TESTS,
+        routes::TESTS,
         pools::TESTS,
         reclaiming::TESTS,
         node_address::TESTS,

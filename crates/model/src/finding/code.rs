@@ -66,6 +66,7 @@ codes! {
     SelectorMatchesNothing = "selector-matches-nothing",
     SourceNotAllowed = "source-not-allowed",
     TargetPortNotListening = "target-port-not-listening",
+    UnroutedAddress = "unrouted-address",
     WrongPort = "wrong-port",
 }
 

@@ -244,7 +244,7 @@ impl<'a> Allocator<'a> {
     /// Owners use their blocks from the bottom, so a borrower asks from the top.
     fn borrow(&self, pool: &Pool, passed: &[IpNet], draw: usize) -> Option<Step> {
         let lenders = self.blocks.within(pool.cidr).filter(|block| {
-            block.loan.is_none() && block.node != self.node && !passed.contains(&block.cidr)
+            block.may_lend() && block.node != self.node && !passed.contains(&block.cidr)
         });
         let lenders: Vec<_> = lenders.collect();
         let (later, first) = lenders.split_at(draw % lenders.len().max(1));
@@ -325,6 +325,7 @@ mod tests {
             offer: None,
             uid: String::new(),
             version: String::new(),
+            refusal: None,
         }
     }
 

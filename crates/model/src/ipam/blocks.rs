@@ -5,7 +5,8 @@ use std::net::IpAddr;
 
 use ipnet::IpNet;
 
-use super::pool::Block;
+use super::pool::{Block, Pool};
+use super::refusal::{Refusal, judge};
 
 /// The cluster's blocks, by range and by node.
 #[derive(Default)]
@@ -36,6 +37,25 @@ impl Blocks {
         old
     }
 
+    /// Works out which blocks within `range` are refused, after a pool or block with that range has
+    /// changed. Returns those for which the answer is new.
+    pub fn judge_within(&mut self, range: IpNet, pools: &[Pool]) -> Vec<Block> {
+        let mut changed = Vec::new();
+        for block in self.within(range) {
+            let refusal = judge(block, pools, self);
+            if refusal != block.refusal {
+                changed.push(Block {
+                    refusal,
+                    ..block.clone()
+                });
+            }
+        }
+        for block in &changed {
+            self.by_range.insert(block.cidr, block.clone());
+        }
+        changed
+    }
+
     pub fn get(&self, range: IpNet) -> Option<&Block> {
         self.by_range.get(&range)
     }
@@ -59,9 +79,12 @@ impl Blocks {
             .map(|(_, block)| block)
     }
 
-    /// The blocks and loans that hold `range`, the smallest first.
+    /// The blocks and loans that hold `range`, the smallest first. One that is too large is left
+    /// out, or it would keep every node from claiming a block.
     pub fn around(&self, range: IpNet) -> impl Iterator<Item = &Block> {
-        std::iter::successors(Some(range), IpNet::supernet).filter_map(|range| self.get(range))
+        std::iter::successors(Some(range), IpNet::supernet)
+            .filter_map(|range| self.get(range))
+            .filter(|block| block.refusal != Some(Refusal::TooLarge))
     }
 
     /// Whether traffic for `address` belongs on `node`.

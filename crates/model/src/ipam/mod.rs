@@ -7,6 +7,7 @@ mod default_pools;
 mod grace;
 pub mod pool;
 mod reconcile;
+mod refusal;
 mod store;
 
 pub use allocator::{Acquisition, Allocator, NoAddress, Requests};
@@ -15,4 +16,5 @@ pub use blocks::Blocks;
 pub use default_pools::{DefaultPools, default_pools};
 pub use grace::GraceTimers;
 pub use reconcile::{BlockEdit, UnownedAddress};
+pub use refusal::{Refusal, RefusedBlock};
 pub use store::{Changes, Departure, Ipam};

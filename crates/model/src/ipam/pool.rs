@@ -5,11 +5,12 @@ use std::net::IpAddr;
 use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 
+use super::refusal::Refusal;
 use crate::net::{IpFamily, nth, overlap, size, stable_hash};
 use crate::objects::labels::{LabelSelector, Labels};
 
 /// A node looks through a block address by address, so blocks stay this small.
-const MAX_BLOCK_BITS: u8 = 12;
+pub(super) const MAX_BLOCK_BITS: u8 = 12;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Pool {
@@ -22,6 +23,8 @@ pub struct Pool {
     /// Serves pods that name no pool.
     pub automatic: bool,
     pub disabled: bool,
+    /// Its range was inferred from the Nodes' `podCIDRs`, and may hold more than the cluster.
+    pub is_guessed: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -36,6 +39,8 @@ pub struct Block {
     pub offer: Option<IpAddr>,
     pub uid: String,
     pub version: String,
+    /// Why no node routes or uses it. The store works this out, and the object does not say.
+    pub refusal: Option<Refusal>,
 }
 
 /// A borrower asks, and only the block's owner answers, since only it knows what is free.
@@ -81,9 +86,14 @@ pub fn block_name(cidr: IpNet) -> String {
 }
 
 impl Block {
+    /// Whether it is a whole block, as opposed to a loan, and in force.
+    pub fn may_lend(&self) -> bool {
+        self.loan.is_none() && self.refusal.is_none()
+    }
+
     /// Whether traffic for its range belongs on its node.
     pub fn is_routed(&self) -> bool {
-        matches!(self.loan, None | Some(Loan::Granted))
+        self.refusal.is_none() && matches!(self.loan, None | Some(Loan::Granted))
     }
 }
 
@@ -97,6 +107,7 @@ impl Pool {
             nat_outgoing: true,
             automatic: true,
             disabled: false,
+            is_guessed: false,
         }
     }
 

@@ -21,6 +21,8 @@ pub enum BlockEdit {
     Refuse {
         offer: Option<IpAddr>,
     },
+    /// Refuses a loan that says it was granted, though a pod here has the address.
+    Revoke,
 }
 
 /// A local pod's address that is in none of this node's blocks. Pods outlive their block if the
@@ -48,14 +50,26 @@ impl Allocator<'_> {
             if block.node_uid != self.node_uid {
                 let node_uid = self.node_uid.to_owned();
                 edits.push((block.clone(), BlockEdit::Adopt { node_uid }));
-            } else if block.loan.is_none() {
-                let within = self.blocks.within(block.cidr);
-                for request in within.filter(|other| other.loan == Some(Loan::Requested)) {
-                    edits.push((request.clone(), self.answer(request.cidr.addr())));
+            } else if block.may_lend() {
+                for other in self.blocks.within(block.cidr) {
+                    let edit = self.edit_of_loan(other);
+                    edits.extend(edit.map(|edit| (other.clone(), edit)));
                 }
             }
         }
         edits
+    }
+
+    /// For a block within one of this node's.
+    fn edit_of_loan(&self, block: &Block) -> Option<BlockEdit> {
+        let address = block.cidr.addr();
+        match block.loan.filter(|_| block.refusal.is_none())? {
+            Loan::Requested => Some(self.answer(address)),
+            Loan::Granted if block.node != self.node => {
+                self.leases.holder(address).map(|_| BlockEdit::Revoke)
+            }
+            Loan::Granted | Loan::Refused => None,
+        }
     }
 
     /// While a request exists, this node does not use that address itself.

@@ -6,6 +6,7 @@ use ipnet::IpNet;
 
 use super::blocks::Blocks;
 use super::pool::{Block, Pool};
+use super::refusal::RefusedBlock;
 use crate::net::IpFamily;
 use crate::objects::{Name, Node, Nodes};
 
@@ -19,6 +20,7 @@ pub struct Changes {
     pub loans: bool,
     /// A node has joined or left [`Ipam::departed_nodes`].
     pub departed_nodes: bool,
+    pub refused: Vec<RefusedBlock>,
 }
 
 /// A node that has blocks and no Node object.
@@ -36,6 +38,9 @@ pub struct Ipam {
     blocks: Blocks,
     /// A deletion names only the object.
     range_of_block: HashMap<Name, IpNet>,
+    /// For each range of `podCIDRs`, the Nodes that list it. The first has it.
+    pod_cidr_claims: HashMap<IpNet, Vec<Block>>,
+    pod_cidrs_of: HashMap<String, Vec<IpNet>>,
     releasing: HashSet<IpNet>,
     /// Each with the number of its departure.
     departed_nodes: BTreeMap<String, u64>,
@@ -70,6 +75,15 @@ impl Ipam {
     }
 
     pub fn set_pool(&mut self, name: &str, pool: Option<Pool>) {
+        let old = self.pools.iter().find(|other| other.name == name);
+        let ranges: Vec<_> = old.into_iter().chain(&pool).map(|it| it.cidr).collect();
+        self.replace_pool(name, pool);
+        for range in ranges {
+            self.judge_within(range);
+        }
+    }
+
+    fn replace_pool(&mut self, name: &str, pool: Option<Pool>) {
         self.pools.retain(|other| other.name != name);
         self.pools.extend(pool);
         self.pools.sort_by(|a, b| a.name.cmp(&b.name));
@@ -77,12 +91,25 @@ impl Ipam {
     }
 
     pub fn set_block(&mut self, name: Name, block: Option<Block>) {
-        if let Some(range) = self.range_of_block.remove(&name) {
+        let old = self.range_of_block.remove(&name);
+        let new = block.as_ref().map(|block| block.cidr);
+        if let Some(range) = old {
             self.replace_block(range, None);
         }
         if let Some(block) = block {
             self.range_of_block.insert(name, block.cidr);
             self.replace_block(block.cidr, Some(block));
+        }
+        for range in old.into_iter().chain(new) {
+            self.judge_within(range);
+        }
+    }
+
+    fn judge_within(&mut self, range: IpNet) {
+        for block in self.blocks.judge_within(range, &self.pools) {
+            let refused = block.refusal.map(|why| RefusedBlock::new(&block, why));
+            self.changes.refused.extend(refused);
+            self.changes.blocks_of.insert(block.node);
         }
     }
 
@@ -104,25 +131,39 @@ impl Ipam {
 
     /// With `--ipam node-cidr`, a Node's `podCIDRs` stand in for blocks.
     pub fn follow_pod_cidrs(&mut self, name: &str, node: Option<&Node>, given: &[IpNet]) {
-        // After a gap in the watch, a range's next owner may come before the last one's deletion,
-        // so this goes by who has each range now.
-        let owned: Vec<_> = self.blocks.of_node(name).cloned().collect();
-        let mut wanted = Vec::new();
-        if let Some(node) = node {
-            wanted.extend(node.pod_cidrs.iter().map(|range| Block {
-                cidr: *range,
+        let listed = node.map_or(Vec::new(), |node| node.pod_cidrs.clone());
+        let before = self.pod_cidrs_of.remove(name).unwrap_or_default();
+        for &range in before.iter().chain(&listed) {
+            let claim = node.filter(|_| listed.contains(&range)).map(|node| Block {
+                cidr: range,
                 pool: format!("podCIDRs-{}", IpFamily::of(range.addr())),
                 node: name.to_owned(),
                 node_uid: node.uid.clone(),
                 ..Block::default()
-            }));
+            });
+            self.set_claim(name, range, claim, given);
         }
-        for block in owned.iter().filter(|block| !wanted.contains(block)) {
-            self.replace_block(block.cidr, None);
+        if !listed.is_empty() {
+            self.pod_cidrs_of.insert(name.to_owned(), listed);
         }
-        for block in wanted.into_iter().filter(|block| !owned.contains(block)) {
-            self.widen_pool(&block, given);
-            self.replace_block(block.cidr, Some(block));
+    }
+
+    /// A Node that lists another's range waits for that one to go. That is also the order of events
+    /// after a gap in the watch, when a range's next owner comes before the last one's deletion.
+    fn set_claim(&mut self, node: &str, range: IpNet, claim: Option<Block>, given: &[IpNet]) {
+        let claims = self.pod_cidr_claims.entry(range).or_default();
+        match (claims.iter().position(|it| it.node == node), claim) {
+            (Some(place), Some(claim)) => claims[place] = claim,
+            (Some(place), None) => _ = claims.remove(place),
+            (None, claim) => claims.extend(claim),
+        }
+        let first = claims.first().cloned();
+        match &first {
+            Some(block) => self.widen_pool(block, given),
+            None => _ = self.pod_cidr_claims.remove(&range),
+        }
+        if self.blocks.get(range) != first.as_ref() {
+            self.replace_block(range, first);
         }
     }
 
@@ -138,7 +179,11 @@ impl Ipam {
             .find(|it| it.contains(&block.cidr))
             .unwrap_or(block.cidr);
         if known != Some(whole) {
-            self.set_pool(&block.pool, Some(Pool::new(&block.pool, whole)));
+            let pool = Pool {
+                is_guessed: !given.contains(&whole),
+                ..Pool::new(&block.pool, whole)
+            };
+            self.replace_pool(&block.pool, Some(pool));
         }
     }
 

@@ -31,7 +31,7 @@ pub struct NodePlan {
     pub ports: PortAddresses,
     /// The primary one first. One that would cut off pods or a network of the host is left out.
     pub service_ranges: Vec<IpNet>,
-    /// The Service ranges and the host's networks, where no pod may have an address.
+    /// The Service ranges, the host's networks and the API server, where no pod may be.
     pub reserved: Vec<IpNet>,
     /// Service ranges that came to cover part of a pool in use. Pods stay, and no new one comes.
     pub closed: Vec<IpNet>,
@@ -193,6 +193,8 @@ impl Planner {
         let networks: Vec<_> = networks.map(|(network, _)| network).collect();
         let touches_host = |range| networks.iter().any(|network| overlap(*network, range));
         self.plan.reserved = [&services[..], &networks].concat();
+        let api_server = self.resolved.api_server.iter().copied();
+        self.plan.reserved.extend(api_server.map(IpNet::from));
         if let Some(dns) = config.dns() {
             let (address, finding) =
                 self.known_services
@@ -231,7 +233,7 @@ impl Planner {
         let link_mtus = addresses.clone().map(|own| carrying_mtu(&self.host, own));
         let link_mtu = link_mtus.min().unwrap_or(ETHERNET_MTU);
         let own_blocks = ipam.blocks().of_node(name);
-        let own_blocks = own_blocks.filter(|it| it.loan.is_none() && !plan.is_reserved(it.cidr));
+        let own_blocks = own_blocks.filter(|it| it.may_lend() && !plan.is_reserved(it.cidr));
         let pools = ipam.pools().iter();
         Network {
             node: name.to_owned(),

@@ -118,7 +118,24 @@ impl NodePlanner {
             _ => false,
         };
         let leaves_cluster = |source| self.masquerades_outgoing(source, destination);
-        is_hairpin || by_service || flow.source_address.is_some_and(leaves_cluster)
+        let from_loopback =
+            dnat.is_some() && flow.source_address.is_some_and(|it| it.is_loopback());
+        is_hairpin || from_loopback || by_service || flow.source_address.is_some_and(leaves_cluster)
+    }
+
+    /// Whether the node drops the flow because no node has its destination, a pod address, so that
+    /// it would follow the default route.
+    pub fn drops_as_stray(&self, flow: &NodeFlow) -> bool {
+        let address = flow.destination.ip();
+        let is_exempt = flow.source == Source::ThisNode && flow.destination.port() == DNS_PORT
+            || self.ipam.blocks().routed(address).is_some()
+            || self.nodes.publishers_of(address).next().is_some();
+        let (Some(routing), Some(route)) = (&self.routing, self.node.host().route_to(address))
+        else {
+            return false;
+        };
+        let mut strays = routing.stray_routes().iter();
+        !is_exempt && strays.any(|stray| stray.catches(route, address))
     }
 
     /// Whether it goes from another node's pod to an endpoint that is not a pod of this node. The

@@ -136,7 +136,7 @@ impl NodePlanner {
         self.sandboxes.set_port_addresses(&plan.ports.addresses);
         self.policy.set_dns_address(plan.dns_address);
         if let Some(routing) = &mut self.routing {
-            routing.follow_node(plan, &self.nodes, &self.ipam);
+            routing.follow_node(plan, self.node.host(), &self.nodes, &self.ipam);
         }
         if let Some(config) = &self.config.services {
             let settings = services::Settings::new(config, plan, own, self.ipam.pod_ranges());

@@ -35,7 +35,11 @@ fn mappings(lease: &Lease, node_addresses: &[IpAddr]) -> Vec<(Frontend, SocketAd
                 Some(any) if any.is_ipv4() != pod.is_ipv4() => &[],
                 _ => node_addresses,
             };
-            let is_usable = |it: &&IpAddr| it.is_ipv4() == pod.is_ipv4() && !it.is_loopback();
+            // Loopback has to be asked for by name. The kernel cannot route from ::1 at all.
+            let is_usable = |it: &&IpAddr| {
+                let is_named = it.is_ipv4() && mapping.address == Some(**it);
+                it.is_ipv4() == pod.is_ipv4() && (is_named || !it.is_loopback())
+            };
             for address in addresses.iter().filter(is_usable) {
                 let frontend = Frontend {
                     address: *address,

@@ -54,9 +54,25 @@ pub struct Lease {
     pub network: String,
     /// Made by `marline run`, and so unknown to a container runtime.
     pub standalone: bool,
+    /// Set if the lease was recovered from a link that does not say whose it is. `attachment` is
+    /// then empty.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub anonymous_link: Option<String>,
 }
 
 impl Lease {
+    /// The host's end of the veth.
+    pub fn link(&self) -> String {
+        let anonymous = self.anonymous_link.clone();
+        anonymous.unwrap_or_else(|| self.attachment.link())
+    }
+
+    /// The container's ID, or failing that the link's name.
+    pub fn sandbox_name(&self) -> &str {
+        let anonymous = self.anonymous_link.as_deref();
+        anonymous.unwrap_or(&self.attachment.container)
+    }
+
     /// Whether a Pod of the right name is this sandbox's, and not an earlier or later one's.
     pub fn is_of(&self, pod: &Pod) -> bool {
         match (&self.pod_uid, &pod.sandbox) {
@@ -111,10 +127,10 @@ impl Leases {
     }
 
     pub fn insert(&mut self, lease: Lease) {
-        self.release(&lease.attachment.link());
+        self.release(&lease.link());
         self.released
             .retain(|address| !lease.addresses.contains(address));
-        self.leases.insert(lease.attachment.link(), lease);
+        self.leases.insert(lease.link(), lease);
     }
 
     pub fn release(&mut self, link: &str) -> Option<Lease> {

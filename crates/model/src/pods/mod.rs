@@ -3,8 +3,10 @@
 mod host_ports;
 pub mod leases;
 mod planner;
+mod recovery;
 mod store;
 
 pub use host_ports::HostPortChange;
-pub use planner::{Planner, Update};
+pub use planner::{Planner, PodLink, Update};
+pub use recovery::RoutedLink;
 pub use store::{Changes, Holder, Identity, Pods};

@@ -4,14 +4,32 @@ use std::collections::BTreeMap;
 use std::net::{IpAddr, SocketAddr};
 
 use super::host_ports::{HostPortChange, HostPorts};
-use super::leases::Leases;
+use super::leases::{Lease, Leases};
 use super::store::Changes;
 use crate::net::Frontend;
 
+/// What lies behind the host's end of a veth.
+#[derive(Clone, Debug, PartialEq)]
+pub struct PodLink {
+    pub addresses: Vec<IpAddr>,
+    /// The pod has a host port on a loopback address.
+    pub routes_loopback: bool,
+}
+
+impl PodLink {
+    fn of(lease: &Lease) -> Self {
+        let mut host_ips = lease.host_ports.iter().filter_map(|port| port.address);
+        PodLink {
+            addresses: lease.addresses.clone(),
+            routes_loopback: host_ips.any(|it| it.is_ipv4() && it.is_loopback()),
+        }
+    }
+}
+
 #[derive(Debug, Default)]
 pub struct Update {
-    /// By the host's end of the veth: the addresses behind it, or `None` if its lease has ended.
-    pub links: BTreeMap<String, Option<Vec<IpAddr>>>,
+    /// By the link's name. `None` if its lease has ended.
+    pub links: BTreeMap<String, Option<PodLink>>,
     pub host_ports: Vec<HostPortChange>,
     /// Addresses that have lost their pods. Their tracked connections must not pass to the next.
     pub released: Vec<IpAddr>,
@@ -36,7 +54,7 @@ impl Planner {
         for link in &changes.leases {
             let lease = leases.get(link);
             self.host_ports.set_lease(link, lease);
-            links.insert(link.clone(), lease.map(|lease| lease.addresses.clone()));
+            links.insert(link.clone(), lease.map(PodLink::of));
         }
         Update {
             links,

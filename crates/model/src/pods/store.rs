@@ -154,7 +154,7 @@ impl Pods {
     }
 
     pub fn begin_lease(&mut self, lease: Lease) {
-        let link = lease.attachment.link();
+        let link = lease.link();
         self.end_lease(&link);
         self.changes.leases.push(link);
         self.changes.addresses.extend(&lease.addresses);
@@ -233,7 +233,30 @@ impl Pods {
             .extend(claims.map(|(address, _)| address));
     }
 
+    /// Finds the Pods of the leases that were recovered from anonymous links.
+    fn identify_sandboxes(&mut self) {
+        let leases = || self.leases.iter().map(|(_, lease)| lease);
+        let is_leased = |name: &Name, pod: &Pod| {
+            leases().any(|lease| lease.pod.as_ref() == Some(name) && lease.is_of(pod))
+        };
+        // A Pod that has a lease already shows a stale address.
+        let candidates = || self.local().filter(|(name, pod)| !is_leased(name, pod));
+        let identified: Vec<_> = leases()
+            .filter(|lease| lease.anonymous_link.is_some() && lease.pod.is_none())
+            .filter_map(|lease| lease.identified(candidates()))
+            .collect();
+        for lease in identified {
+            self.changes.leases.push(lease.link());
+            self.changes.addresses.extend(&lease.addresses);
+            self.leases.insert(lease);
+            self.lease_revision += 1;
+        }
+    }
+
     pub fn take_changes(&mut self) -> Changes {
+        if !self.changes.local_pods.is_empty() {
+            self.identify_sandboxes();
+        }
         std::mem::take(&mut self.changes)
     }
 }

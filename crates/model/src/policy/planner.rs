@@ -131,7 +131,7 @@ impl Planner {
         let (local, peer) = flow.local_and_peer(direction);
         let server = flow.server;
         let lease = pods.leases().holder(local);
-        let policy = lease.and_then(|lease| self.pod_policies.get(&lease.attachment.link()));
+        let policy = lease.and_then(|lease| self.pod_policies.get(&lease.link()));
         let Some(policy) = policy.filter(|policy| policy.rules(direction).is_some()) else {
             return Verdict::NotIsolated;
         };

@@ -8,9 +8,12 @@ use ipnet::IpNet;
 use super::path::{Path, Site, path};
 use super::peer::Peer;
 use super::public_link::{OffLinkRange, off_link_range};
+use super::strays::{StrayRoute, stray_routes};
 use crate::finding::{Code, Finding, Findings, Topic};
-use crate::ipam::{self, Ipam};
+use crate::ipam::pool::Block;
+use crate::ipam::{self, Ipam, Refusal, RefusedBlock};
 use crate::net::{Encapsulation, IpFamily};
+use crate::node::host::{HostNetwork, is_cluster_link};
 use crate::node::{Network, NodePlan};
 use crate::objects::Nodes;
 
@@ -20,13 +23,21 @@ pub struct Update {
     pub peers: Vec<(String, Option<Peer>)>,
     /// The whole list, if it has changed.
     pub off_link_ranges: Option<Vec<OffLinkRange>>,
+    /// The whole list, if it has changed.
+    pub stray_routes: Option<Vec<StrayRoute>>,
+    pub refused_blocks: Vec<RefusedBlock>,
 }
+
+const ADDRESS_IN_BLOCK: &str = "its address lies in a block of pod addresses";
 
 /// What about this node bears on the path to every peer.
 #[derive(Default, PartialEq)]
 struct Origin {
     addresses: Vec<IpNet>,
     reserved: Vec<IpNet>,
+    pools: Vec<IpNet>,
+    /// Where the host's own routes lead, outside the pools.
+    routed_elsewhere: BTreeSet<IpNet>,
     cannot_tunnel: bool,
 }
 
@@ -37,9 +48,29 @@ pub struct Planner {
     dirty_peers: BTreeSet<String>,
     /// The peers whose pods are left to the host's own routes.
     underlay_peers: HashSet<String>,
+    /// The peers that have an address in a pool, where a block may come to hold it.
+    peers_in_pools: HashSet<String>,
+    refused_blocks: Vec<RefusedBlock>,
     /// As they would be if marline routed every block itself.
     possible_off_link_ranges: Vec<OffLinkRange>,
     off_link_ranges: Vec<OffLinkRange>,
+    /// As they would be if marline routed every block itself.
+    possible_stray_routes: Vec<StrayRoute>,
+    stray_routes: Vec<StrayRoute>,
+}
+
+/// Makes `current` what is `possible`, or empty. Returns it if that is a change.
+fn replace_list<T: Clone + PartialEq>(
+    current: &mut Vec<T>,
+    possible: &[T],
+    is_wanted: bool,
+) -> Option<Vec<T>> {
+    let wanted = if is_wanted { possible } else { &[] };
+    if current == wanted {
+        return None;
+    }
+    *current = wanted.to_vec();
+    Some(wanted.to_vec())
 }
 
 impl Planner {
@@ -52,16 +83,32 @@ impl Planner {
             underlay_peers: HashSet::new(),
             possible_off_link_ranges: Vec::new(),
             off_link_ranges: Vec::new(),
+            possible_stray_routes: Vec::new(),
+            stray_routes: Vec::new(),
+            peers_in_pools: HashSet::new(),
+            refused_blocks: Vec::new(),
         }
     }
 
     pub fn observe(&mut self, nodes: &BTreeSet<String>, ipam: &ipam::Changes) {
         self.dirty_peers
             .extend(nodes.union(&ipam.blocks_of).cloned());
+        if !ipam.blocks_of.is_empty() {
+            self.dirty_peers.extend(self.peers_in_pools.iter().cloned());
+        }
+        self.refused_blocks.extend_from_slice(&ipam.refused);
     }
 
-    pub fn follow_node(&mut self, node: &NodePlan, nodes: &Nodes, ipam: &Ipam) {
+    pub fn follow_node(&mut self, node: &NodePlan, host: &HostNetwork, nodes: &Nodes, ipam: &Ipam) {
+        let pools = ipam.pod_ranges();
+        let routes = host.routes.iter().filter(|it| !is_cluster_link(&it.link));
+        let routed_elsewhere = routes
+            .map(|route| route.destination)
+            .filter(|range| !pools.iter().any(|pool| pool.contains(range)))
+            .collect();
         let origin = Origin {
+            pools,
+            routed_elsewhere,
             addresses: node.addresses.published(),
             reserved: node.reserved.clone(),
             cannot_tunnel: node.network.as_ref().is_some_and(Network::cannot_tunnel),
@@ -75,6 +122,19 @@ impl Planner {
             .iter()
             .filter_map(|it| off_link_range(node, it));
         self.possible_off_link_ranges = ranges.collect();
+        let pools = ipam.pools().iter();
+        self.possible_stray_routes = pools.flat_map(|it| stray_routes(node, host, it)).collect();
+    }
+
+    pub fn stray_routes(&self) -> &[StrayRoute] {
+        &self.stray_routes
+    }
+
+    /// A route of the host's that the block's would replace. The blocks of a deleted pool are in no
+    /// pool either, so a block that merely lies within a wider route is left alone.
+    fn shadowed_by(&self, block: &Block) -> Option<IpNet> {
+        let routed = &self.origin.routed_elsewhere;
+        routed.get(&block.cidr).copied()
     }
 
     /// `None` if there is no such Node.
@@ -91,13 +151,26 @@ impl Planner {
         let path_to = |address: IpAddr| path(here, there, IpFamily::of(address));
         let addresses = node.published.iter().map(IpNet::addr);
         let blocks = ipam.blocks().of_node(name);
-        let blocks = blocks.filter(|block| block.is_routed() && !own.is_reserved(block.cidr));
+        let blocks = blocks.filter(|block| {
+            block.is_routed() && !own.is_reserved(block.cidr) && self.shadowed_by(block).is_none()
+        });
+        // A route to such an address would take the traffic of the pod that has it.
+        let path_to_node = |address| match ipam.blocks().routed(address) {
+            Some(block) if self.is_in_pool(address) && !own.is_reserved(block.cidr) => {
+                Path::Unreachable(ADDRESS_IN_BLOCK)
+            }
+            _ => path_to(address),
+        };
         Some(Peer {
-            addresses: addresses.map(|it| (it, path_to(it))).collect(),
+            addresses: addresses.map(|it| (it, path_to_node(it))).collect(),
             blocks: blocks
                 .map(|it| (it.cidr, path_to(it.cidr.addr())))
                 .collect(),
         })
+    }
+
+    fn is_in_pool(&self, address: IpAddr) -> bool {
+        self.origin.pools.iter().any(|pool| pool.contains(&address))
     }
 
     pub fn take_update(
@@ -111,20 +184,45 @@ impl Planner {
         self.dirty_peers.remove(&self.own_name);
         for name in std::mem::take(&mut self.dirty_peers) {
             let peer = self.peer(&name, own, nodes, ipam);
-            let mut paths = peer.iter().flat_map(|peer| &peer.blocks).map(|(_, it)| it);
-            let finding = paths.clone().find_map(|path| self.unreachable(&name, path));
+            let finding = peer.as_ref().and_then(|peer| self.finding(&name, peer));
             findings.set(Topic::Peer(name.clone()), finding);
-            if paths.any(|path| *path == Path::Underlay) {
-                self.underlay_peers.insert(name.clone());
-            } else {
-                self.underlay_peers.remove(&name);
+            self.index(&name, peer.as_ref());
+            for block in ipam.blocks().of_node(&name) {
+                let why = self.shadowed_by(block).map(Refusal::Shadows);
+                self.refused_blocks
+                    .extend(why.map(|why| RefusedBlock::new(block, why)));
             }
             peers.push((name, peer));
         }
+        // Where the host's own routes lead to some pods, any of those routes may be the way.
+        let routes_all =
+            self.encapsulation != Encapsulation::None && self.underlay_peers.is_empty();
+        let (ranges, routes) = (&self.possible_off_link_ranges, &self.possible_stray_routes);
         Update {
             peers,
-            off_link_ranges: self.take_off_link_ranges(),
+            off_link_ranges: replace_list(&mut self.off_link_ranges, ranges, routes_all),
+            stray_routes: replace_list(&mut self.stray_routes, routes, routes_all),
+            refused_blocks: std::mem::take(&mut self.refused_blocks),
         }
+    }
+
+    fn index(&mut self, name: &str, peer: Option<&Peer>) {
+        self.underlay_peers.remove(name);
+        self.peers_in_pools.remove(name);
+        let Some(peer) = peer else { return };
+        if peer.blocks.iter().any(|(_, path)| *path == Path::Underlay) {
+            self.underlay_peers.insert(name.to_owned());
+        }
+        if peer.addresses.iter().any(|(it, _)| self.is_in_pool(*it)) {
+            self.peers_in_pools.insert(name.to_owned());
+        }
+    }
+
+    fn finding(&self, name: &str, peer: &Peer) -> Option<Finding> {
+        let in_block = peer.addresses.iter().map(|(_, path)| path);
+        let in_block = in_block.filter(|path| **path == Path::Unreachable(ADDRESS_IN_BLOCK));
+        let mut paths = peer.blocks.iter().map(|(_, path)| path).chain(in_block);
+        paths.find_map(|path| self.unreachable(name, path))
     }
 
     fn unreachable(&self, peer: &str, path: &Path) -> Option<Finding> {
@@ -141,21 +239,5 @@ impl Planner {
             format!("the pods of node {peer} cannot be reached: {why}"),
             format!("See `marline explain node` on {peer}."),
         ))
-    }
-
-    /// Where the host's own routes lead to some pods, they may do so through the public link.
-    fn take_off_link_ranges(&mut self) -> Option<Vec<OffLinkRange>> {
-        let routes_all =
-            self.encapsulation != Encapsulation::None && self.underlay_peers.is_empty();
-        let wanted: &[_] = if routes_all {
-            &self.possible_off_link_ranges
-        } else {
-            &[]
-        };
-        if self.off_link_ranges == wanted {
-            return None;
-        }
-        self.off_link_ranges = wanted.to_vec();
-        Some(wanted.to_vec())
     }
 }

@@ -48,6 +48,9 @@ pub enum Field {
     ReplyPort,
     CtState,
     CtStatus,
+    CtDirection,
+    /// `rt ip nexthop`: the gateway of the packet's route, or without one its destination.
+    NextHop,
     /// The 24-bit network identifier, if the packet is VXLAN over UDP.
     VxlanId,
 }
@@ -59,8 +62,9 @@ impl Field {
             | Self::Destination
             | Self::OriginalSource
             | Self::OriginalDestination
+            | Self::NextHop
             | Self::ReplySource => family.address_len(),
-            Self::Protocol => 1,
+            Self::Protocol | Self::CtDirection => 1,
             Self::Port | Self::SourcePort | Self::OriginalPort | Self::ReplyPort => 2,
             Self::VxlanId => 3,
             Self::Random(_) | Self::CtState | Self::CtStatus => 4,
@@ -90,6 +94,9 @@ impl Field {
                 if let Some(direction) = direction {
                     w.u8(NFTA_CT_DIRECTION, direction);
                 }
+            }),
+            Origin::Rt { key } => expression::write(w, "rt", |w| {
+                w.be32(NFTA_RT_DREG, register).be32(NFTA_RT_KEY, key);
             }),
             Origin::Numgen { modulus } => expression::write(w, "numgen", |w| {
                 w.be32(NFTA_NG_DREG, register)
@@ -126,6 +133,10 @@ impl Field {
             Self::ReplyPort => reply(NFT_CT_PROTO_SRC),
             Self::CtState => ct(NFT_CT_STATE, None),
             Self::CtStatus => ct(NFT_CT_STATUS, None),
+            Self::CtDirection => ct(NFT_CT_DIRECTION, None),
+            Self::NextHop => Origin::Rt {
+                key: by_family(NFT_RT_NEXTHOP4, NFT_RT_NEXTHOP6),
+            },
         }
     }
 }
@@ -135,5 +146,6 @@ enum Origin {
     Payload { base: u32, offset: u32 },
     Meta { key: u32 },
     Ct { key: u32, direction: Option<u8> },
+    Rt { key: u32 },
     Numgen { modulus: u32 },
 }

@@ -12,7 +12,7 @@ use super::set::Set;
 use super::verdict::Verdict;
 use crate::Family;
 use crate::message::{Writer, octets};
-use crate::uapi::conntrack::IPS_DST_NAT;
+use crate::uapi::conntrack::{IP_CT_DIR_REPLY, IPS_DST_NAT};
 use crate::uapi::netfilter::*;
 use crate::uapi::nftables::*;
 use crate::uapi::rtnetlink::RTN_LOCAL;
@@ -197,6 +197,11 @@ impl Rule {
     /// The connection's destination has been translated, by anyone.
     pub fn ct_status_dnat(self) -> Self {
         self.has_bits(Field::CtStatus, IPS_DST_NAT)
+    }
+
+    pub fn ct_direction_reply(self) -> Self {
+        self.load(&[Field::CtDirection])
+            .compare(NFT_CMP_EQ, &[IP_CT_DIR_REPLY])
     }
 
     /// Loads the `NFT_FIB_RESULT_*` of a route lookup.

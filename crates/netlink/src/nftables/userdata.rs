@@ -14,6 +14,7 @@ const TYPE_IP6ADDR: u32 = 8;
 const TYPE_INET_PROTOCOL: u32 = 12;
 const TYPE_INET_SERVICE: u32 = 13;
 const TYPE_CT_STATE: u32 = 26;
+const TYPE_CT_DIR: u32 = 27;
 const TYPE_CT_STATUS: u32 = 28;
 const TYPE_IFNAME: u32 = 41;
 pub(super) const TYPE_BITS: u32 = 6;
@@ -60,6 +61,7 @@ fn field_type(field: Field, family: Family) -> u32 {
         | Field::Destination
         | Field::OriginalSource
         | Field::OriginalDestination
+        | Field::NextHop
         | Field::ReplySource => match family {
             Family::V4 => TYPE_IPADDR,
             Family::V6 => TYPE_IP6ADDR,
@@ -69,6 +71,7 @@ fn field_type(field: Field, family: Family) -> u32 {
             TYPE_INET_SERVICE
         }
         Field::CtState => TYPE_CT_STATE,
+        Field::CtDirection => TYPE_CT_DIR,
         Field::CtStatus => TYPE_CT_STATUS,
         Field::InputLink | Field::OutputLink => TYPE_IFNAME,
         Field::Random(_) | Field::VxlanId => TYPE_INTEGER,

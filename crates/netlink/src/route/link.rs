@@ -84,6 +84,16 @@ impl Routing {
             .map_err(|error| error.during("list links"))
     }
 
+    /// Each link, with its alias if it has one.
+    pub fn link_aliases(&mut self) -> Result<Vec<(Link, Option<String>)>, Error> {
+        let with_alias = |message: Message| {
+            let (_, attributes) = message.split::<ifinfomsg>()?;
+            Some((parse(message)?, attributes.text(IFLA_IFALIAS)))
+        };
+        self.list(Writer::dump(RTM_GETLINK, ifinfomsg::default()), with_alias)
+            .map_err(|error| error.during("list links"))
+    }
+
     pub fn link(&mut self, name: &str) -> Result<Link, Error> {
         let request = request_by_name(RTM_GETLINK, name);
         self.socket
@@ -204,6 +214,13 @@ impl Routing {
 
     pub fn set_mac(&mut self, link: &Link, mac: Mac) -> Result<(), Error> {
         self.change_link(link, 0, "MAC address", |w| _ = w.raw(IFLA_ADDRESS, &mac))
+    }
+
+    /// An alias is a note of at most 255 bytes, which `ip link` shows.
+    pub fn set_alias(&mut self, link: &Link, alias: &str) -> Result<(), Error> {
+        self.change_link(link, 0, "alias", |w| {
+            _ = w.raw(IFLA_IFALIAS, alias.as_bytes())
+        })
     }
 
     pub fn join_bridge(&mut self, link: &Link, bridge: &Link) -> Result<(), Error> {

@@ -50,6 +50,8 @@ pub enum Change {
     RuleRemoved,
     /// A sysctl under `conf/all`, such as forwarding, has changed.
     Netconf,
+    /// IPv4 forwarding or proxy ARP has been turned off on the link with this index.
+    LinkNetconf(u32),
 }
 
 pub struct Monitor(Socket);
@@ -103,6 +105,7 @@ fn parse(message: Message) -> Option<Change> {
         }
         RTM_DELRULE => Change::RuleRemoved,
         RTM_NEWNETCONF if is_for_all_links(message) => Change::Netconf,
+        RTM_NEWNETCONF => Change::LinkNetconf(link_turned_off(message)?),
         _ => return None,
     })
 }
@@ -113,6 +116,16 @@ fn is_for_all_links(netconf: Message) -> bool {
         .is_some_and(|(_, attributes)| {
             attributes.u32(NETCONFA_IFINDEX) == Some(NETCONFA_IFINDEX_ALL as u32)
         })
+}
+
+/// A change lists only the setting that changed. The message for a new link lists them all.
+fn link_turned_off(netconf: Message) -> Option<u32> {
+    let (_, attributes) = netconf.split::<netconfmsg>()?;
+    let settings = [NETCONFA_FORWARDING, NETCONFA_PROXY_NEIGH].map(|kind| attributes.u32(kind));
+    match settings {
+        [Some(0), None] | [None, Some(0)] => attributes.u32(NETCONFA_IFINDEX),
+        _ => None,
+    }
 }
 
 #[cfg(test)]

@@ -121,6 +121,7 @@ pub const NFTA_CT_DREG: u16 = 1;
 pub const NFTA_CT_KEY: u16 = 2;
 pub const NFTA_CT_DIRECTION: u16 = 3;
 pub const NFT_CT_STATE: u32 = 0;
+pub const NFT_CT_DIRECTION: u32 = 1;
 pub const NFT_CT_STATUS: u32 = 2;
 pub const NFT_CT_PROTO_SRC: u32 = 11;
 pub const NFT_CT_PROTO_DST: u32 = 12;
@@ -206,6 +207,12 @@ pub const NFTA_REJECT_TYPE: u16 = 1;
 pub const NFTA_REJECT_ICMP_CODE: u16 = 2;
 pub const NFT_REJECT_ICMP_UNREACH: u32 = 0;
 pub const NFT_REJECT_TCP_RST: u32 = 1;
+
+// The `rt` expression.
+pub const NFTA_RT_DREG: u16 = 1;
+pub const NFTA_RT_KEY: u16 = 2;
+pub const NFT_RT_NEXTHOP4: u32 = 1;
+pub const NFT_RT_NEXTHOP6: u32 = 2;
 
 // The `socket` expression.
 pub const NFTA_SOCKET_KEY: u16 = 1;

@@ -48,6 +48,7 @@ pub const IFLA_IFNAME: u16 = 3;
 pub const IFLA_MTU: u16 = 4;
 pub const IFLA_MASTER: u16 = 10;
 pub const IFLA_LINKINFO: u16 = 18;
+pub const IFLA_IFALIAS: u16 = 20;
 pub const IFLA_NET_NS_FD: u16 = 28;
 pub const IFLA_EXT_MASK: u16 = 29;
 pub const IFLA_NUM_TX_QUEUES: u16 = 31;
@@ -137,6 +138,8 @@ pub const NTF_SELF: u8 = 0x02;
 
 // Attributes of IP settings (`netconf.h`).
 pub const NETCONFA_IFINDEX: u16 = 1;
+pub const NETCONFA_FORWARDING: u16 = 2;
+pub const NETCONFA_PROXY_NEIGH: u16 = 5;
 
 // The link index that stands for `conf/all`.
 pub const NETCONFA_IFINDEX_ALL: i32 = -1;

@@ -64,6 +64,12 @@ pub fn ensure(
         let _ = sysctl::ensure(&format!("net/ipv6/conf/{TUNNEL_LINK}/accept_ra"), "0");
         routing.bring_up(&link)?;
     }
+    // The host may have IPv6 off by default, and on only for its own links.
+    let pools = network.pools.iter().map(|(range, _)| range.addr());
+    let mut carried = pools.chain(network.addresses.iter().map(|own| own.address()));
+    if carried.any(|address| address.is_ipv6()) {
+        let _ = sysctl::ensure(&format!("net/ipv6/conf/{TUNNEL_LINK}/disable_ipv6"), "0");
+    }
     if !network.tunnel_checksum_offload {
         link.disable_checksum_offload()?;
     }

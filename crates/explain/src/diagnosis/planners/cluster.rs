@@ -30,9 +30,21 @@ impl<'a> Cluster<'a> {
     }
 
     pub fn dnat(&self, node: Option<&str>, flow: &NodeFlow) -> Option<Dnat> {
+        // Anyone else has a loopback of its own.
+        if flow.destination.ip().is_loopback() && flow.source != Source::ThisNode {
+            return None;
+        }
         let mut replica = self.replica(node);
         replica.learn_frontend(flow.destination);
         replica.planned().dnat(&flow.frontend())
+    }
+
+    /// The node's planner is not told of other nodes' blocks, so the snapshot answers for those.
+    pub fn drops_as_stray(&self, node: Option<&str>, flow: &NodeFlow) -> bool {
+        let address = flow.destination.ip();
+        self.snapshot.node_of(address).is_none()
+            && self.snapshot.blocks.routed(address).is_none()
+            && self.replica(node).planned().drops_as_stray(flow)
     }
 
     /// The other Service that gets a frontend which `service` lists too.

@@ -49,7 +49,7 @@ fn describe_sandbox(snapshot: &Snapshot, address: IpAddr, lease: &Lease) -> Expl
         Some((stale, _)) => format!("pod {stale} still shows it"),
         None => "no Pod shows it".to_owned(),
     };
-    let sandbox = &lease.attachment.container;
+    let sandbox = lease.sandbox_name();
     let summary = format!("{address} is leased to sandbox {sandbox}, though {though}.");
     let mut out = Explanation::new(Subject::Pod, summary);
     out.owner = lease.pod.as_ref().map(Name::to_string);

@@ -10,7 +10,7 @@ pub fn locate_host_port(cluster: &Cluster, node: &str, port: u16) -> Option<Stri
     let lease = leases.rfind(|lease| lease.host_ports.iter().any(|it| it.port == port))?;
     let owner = match &lease.pod {
         Some(pod) => format!("Pod {pod}"),
-        None => format!("Sandbox {}", lease.attachment.container),
+        None => format!("Sandbox {}", lease.sandbox_name()),
     };
     let frontends = cluster.host_port_frontends(node, lease, port);
     Some(if frontends.is_empty() {

@@ -206,7 +206,10 @@ pub fn missed_on_loopback(cluster: &Cluster, connection: &Connection) -> Option<
         Some(client) => client.addresses.clone(),
         None => snapshot.addresses_of(node),
     };
-    let message = format!("node ports and host ports do not answer on loopback, as at {target}");
+    let message = format!(
+        "node ports do not answer on loopback, as at {target}, and host ports only for the node \
+         itself, where their hostIP is that IPv4 address"
+    );
     let Some(sockets) = own.iter().find_map(|own| snapshot.listeners(node, *own)) else {
         return Some(Finding::warning(Code::WrongPort, message, fix));
     };

@@ -101,6 +101,12 @@ fn finds_wrong_destination(
     {
         out.hop(format!("  node {node} translates nothing there"));
         Some(finding)
+    } else if cluster.drops_as_stray(connection.entry, &connection.flow) {
+        let address = target.ip();
+        let message =
+            format!("{address} is in a pool, but no node has it, so packets to it are dropped");
+        let fix = "If a host outside the cluster has that address, give each node a route to it.";
+        Some(Finding::error(Code::UnroutedAddress, message, fix))
     } else {
         services::missed_on_loopback(cluster, connection)
     };

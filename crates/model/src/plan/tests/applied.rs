@@ -2,7 +2,7 @@
 //! follow.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::net::{IpAddr, SocketAddr};
+use std::net::SocketAddr;
 use std::sync::Arc;
 
 use crate::dns::ServerSettings;
@@ -11,8 +11,9 @@ use crate::net::Frontend;
 use crate::node::Network;
 use crate::objects::{Name, Service, Slice};
 use crate::plan::PlanDelta;
+use crate::pods::PodLink;
 use crate::policy::{self, Direction, IpSet, Member, PodPolicy};
-use crate::routing::{OffLinkRange, Peer};
+use crate::routing::{OffLinkRange, Peer, StrayRoute};
 use crate::services::{Dispatch, HealthCheck, Settings};
 
 #[derive(Debug, Default, PartialEq)]
@@ -21,7 +22,8 @@ pub struct Applied {
     leaving: bool,
     peers: BTreeMap<String, Peer>,
     off_link_ranges: Vec<OffLinkRange>,
-    links: BTreeMap<String, Vec<IpAddr>>,
+    stray_routes: Vec<StrayRoute>,
+    links: BTreeMap<String, PodLink>,
     host_ports: BTreeMap<Frontend, SocketAddr>,
     service_settings: Settings,
     frontends: BTreeMap<Frontend, Arc<Dispatch>>,
@@ -51,6 +53,9 @@ impl Applied {
         }
         if let Some(ranges) = delta.routing.off_link_ranges {
             self.off_link_ranges = ranges;
+        }
+        if let Some(routes) = delta.routing.stray_routes {
+            self.stray_routes = routes;
         }
         for (link, addresses) in delta.pods.links {
             set(&mut self.links, link, addresses);

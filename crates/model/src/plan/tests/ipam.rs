@@ -185,3 +185,24 @@ fn a_grace_period_starts_again_after_a_break() {
     timers.track(["kept", "broken"], || at(12));
     assert_eq!(timers.expired(at(11)), ["kept"]);
 }
+
+#[test]
+fn a_node_that_lists_anothers_pod_cidr_neither_takes_nor_removes_it() {
+    let mut planner = NodePlanner::new(config(|it| it.node_cidr = true));
+    let with = |text| node(text, "", |it| it.pod_cidrs = list("10.244.3.0/24"));
+    for input in [with("a"), with("b"), Input::Node(name("b"), None)] {
+        replan(&mut planner, [input]);
+        let blocks = planner.ipam().blocks();
+        assert!(blocks.is_routed_to(parse("10.244.3.1"), "a"));
+    }
+}
+
+#[test]
+fn a_block_over_the_whole_pool_keeps_no_node_from_claiming() {
+    let mut planner = started(config(|_| {}));
+    replan(&mut planner, [block("10.244.0.0/15", "a", None)]);
+    assert!(matches!(
+        first_action(&planner),
+        Ok(Action::Acquire(Acquisition::Claim { .. }))
+    ));
+}

@@ -4,8 +4,8 @@ use super::inputs::*;
 use crate::net::{Frontend, Protocol};
 use crate::objects::Pod;
 use crate::plan::Input;
-use crate::pods::Holder;
-use crate::pods::leases::HostPort;
+use crate::pods::leases::{HostPort, Lease, Leases};
+use crate::pods::{Holder, RoutedLink};
 
 fn with_host_port(pod: &str, addresses: &str, host_ip: Option<&str>) -> Input {
     let mut lease = lease(pod, addresses);
@@ -25,7 +25,8 @@ fn a_host_port_answers_at_its_host_ip_or_else_at_every_port_address() {
         (Some("0.0.0.0"), "10.0.0.1 203.0.113.1"),
         (Some("::"), ""),
         (Some("10.0.0.1"), "10.0.0.1"),
-        (Some("127.0.0.1"), ""),
+        (Some("127.0.0.1"), "127.0.0.1"),
+        (Some("::1"), ""),
     ] {
         let mut planner = started(config(|_| {}));
         let delta = replan(&mut planner, [with_host_port("x/a", "10.244.0.1", host_ip)]);
@@ -113,5 +114,71 @@ fn a_lease_outranks_pods_and_a_running_pod_a_terminating_one() {
             Holder::Contested(_) => "contested".to_owned(),
         };
         assert_eq!(found, expected);
+    }
+}
+
+fn in_kernel(lease: &Lease) -> RoutedLink {
+    RoutedLink {
+        name: lease.link(),
+        alias: lease.alias(),
+        addresses: lease.addresses.clone(),
+        host_ports: Vec::new(),
+    }
+}
+
+#[test]
+fn the_kernel_corrects_a_lease_file_that_is_out_of_date() {
+    let mut labelled = lease("x/kept", "10.244.0.1 fd00::1");
+    labelled.labels = labels("app=web");
+    let mut leases = Leases::default();
+    for old in [
+        &labelled,
+        &lease("x/gone", "10.244.0.2"),
+        &lease("x/moved", "10.244.0.3"),
+    ] {
+        leases.insert(old.clone());
+    }
+    let newer = [lease("x/new", "10.244.0.2"), lease("x/moved", "10.244.0.4")];
+    let mut links: Vec<_> = newer.iter().map(in_kernel).collect();
+    // One has lost a route, and one has not been given any yet.
+    links.extend(
+        [lease("x/kept", "10.244.0.1"), lease("x/starting", "")]
+            .iter()
+            .map(in_kernel),
+    );
+
+    assert_eq!(leases.recover(links), newer.each_ref().map(Lease::link));
+    assert_eq!(leases.iter().count(), 3);
+    for expected in newer.iter().chain([&labelled]) {
+        assert_eq!(leases.get(&expected.link()), Some(expected));
+    }
+    assert_eq!(leases.released(), list::<IpAddr>("10.244.0.3"));
+}
+
+#[test]
+fn a_link_that_names_no_pod_is_that_of_the_one_pod_which_shows_its_address() {
+    const ADDRESS: &str = "10.244.0.1";
+    let shows = |text| Input::LocalPod(name(text), Some(pod("", ADDRESS)));
+    let link = RoutedLink {
+        alias: lease("x/copied", "").alias(),
+        ..in_kernel(&lease("x/a", ADDRESS))
+    };
+    let mut leases = Leases::default();
+    leases.recover(vec![link]);
+    let mut planner = started(config(|_| {}));
+    let stale = [
+        Input::LeaseBegan(lease("x/other", "10.244.0.2")),
+        shows("x/other"),
+    ];
+    for (inputs, expected) in [
+        (vec![Input::RestoredLeases(leases)], None),
+        (stale.into(), None),
+        (vec![shows("x/a"), shows("x/b")], None),
+        (vec![Input::LocalPod(name("x/b"), None)], Some("x/a")),
+    ] {
+        replan(&mut planner, inputs);
+        let found = planner.pods().leases().holder(parse(ADDRESS)).unwrap();
+        assert_eq!(found.pod, expected.map(name));
+        assert_eq!(found.link(), lease("x/a", "").link());
     }
 }

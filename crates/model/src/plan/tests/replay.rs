@@ -84,6 +84,7 @@ fn ipam_objects() -> Vec<Versions> {
         pools("q", "10.245.0.0/16"),
         blocks("10.244.0.0/26", None),
         blocks("10.244.1.0/26", None),
+        blocks("10.244.1.0/28", None),
         [Loan::Requested, Loan::Granted]
             .map(|it| blocks("10.244.0.9/32", Some(it)))
             .concat(),

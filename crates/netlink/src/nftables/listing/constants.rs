@@ -37,6 +37,7 @@ pub enum Type {
     Raw,
     CtState,
     CtStatus,
+    CtDirection,
     /// One of `RTN_*`.
     RouteKind,
     /// Whether a route lookup found anything.
@@ -60,6 +61,8 @@ impl Type {
             }
             Type::CtState => bit_names(number()?, CT_STATES)?,
             Type::CtStatus => bit_names(number()?, CT_STATUSES)?,
+            Type::CtDirection if bytes == [0] => "original".to_owned(),
+            Type::CtDirection => "reply".to_owned(),
             Type::RouteKind if number()? == u32::from(libc::RTN_LOCAL) => "local".to_owned(),
             Type::RouteKind => return None,
             Type::Presence if number()? == 0 => "missing".to_owned(),

@@ -53,6 +53,7 @@ impl Printer {
             "meta" => self.load(data.be32(NFTA_META_DREG), meta(data)?),
             "ct" => self.load(data.be32(NFTA_CT_DREG), ct(data)?),
             "numgen" => self.load(data.be32(NFTA_NG_DREG), numgen(data)?),
+            "rt" => self.load(data.be32(NFTA_RT_DREG), rt(data)?),
             "fib" => self.load(data.be32(NFTA_FIB_DREG), fib(data)?),
             "socket" => self.load(data.be32(NFTA_SOCKET_DREG), socket(data)?),
             "immediate" => self.immediate(data),
@@ -238,6 +239,7 @@ fn ct(data: Attributes) -> Option<(String, Type)> {
     let (key, kind) = match data.be32(NFTA_CT_KEY)? {
         NFT_CT_STATE => ("state", Type::CtState),
         NFT_CT_STATUS => ("status", Type::CtStatus),
+        NFT_CT_DIRECTION => ("direction", Type::CtDirection),
         NFT_CT_SRC_IP => ("ip saddr", Type::Address),
         NFT_CT_DST_IP => ("ip daddr", Type::Address),
         NFT_CT_SRC_IP6 => ("ip6 saddr", Type::Address),
@@ -247,6 +249,15 @@ fn ct(data: Attributes) -> Option<(String, Type)> {
         _ => return None,
     };
     Some((format!("ct {direction}{key}"), kind))
+}
+
+fn rt(data: Attributes) -> Option<(String, Type)> {
+    let text = match data.be32(NFTA_RT_KEY)? {
+        NFT_RT_NEXTHOP4 => "rt ip nexthop",
+        NFT_RT_NEXTHOP6 => "rt ip6 nexthop",
+        _ => return None,
+    };
+    Some((text.to_owned(), Type::Address))
 }
 
 fn numgen(data: Attributes) -> Option<(String, Type)> {
