@@ -1,198 +1,238 @@
 //! Asks upstream servers for the names that are not the cluster's.
 
 use std::collections::HashMap;
-use std::net::SocketAddr;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::io;
+use std::net::{IpAddr, SocketAddr};
+use std::pin::pin;
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use hickory_proto::op::{Message, Query, ResponseCode};
+use futures_util::StreamExt;
+use futures_util::stream::FuturesUnordered;
+use hickory_proto::op::{Query, ResponseCode};
 use marline_model::config::Upstream;
-use tokio::sync::Semaphore;
-use tokio::task::JoinSet;
-use tokio::time::timeout_at;
+use tokio::time::{timeout, timeout_at};
 
 use crate::cache::{Cache, Key};
-use crate::client::exchange;
-use crate::resolv_conf;
+use crate::exchange::exchange;
+use crate::packet::Packet;
+use crate::request::Request;
+use crate::shares::{Limits, Shares};
 use crate::telemetry::Telemetry;
-use crate::upstream_health::{Failure, UpstreamHealth};
-use crate::wire::{REPLACEMENT, text_of};
+use crate::upstream_health::{DOUBT_AFTER, UpstreamHealth};
+use crate::wire::{Transport, text_of};
+use crate::{lock, resolv_conf};
 
-/// Each query in flight takes a socket for each server. The limit is for each domain, so that one
+/// Each query in flight takes a socket for each server. The limits are for each domain, so that one
 /// dead upstream does not starve the others.
-const MAX_IN_FLIGHT: usize = 256;
-/// For all upstreams together, so that a pod hears of a failure before its own timer runs out.
-const TIMEOUT: Duration = Duration::from_millis(1800);
-const RESOLV_CONF_MAX_AGE: Duration = Duration::from_secs(5);
+const IN_FLIGHT: Limits = Limits {
+    total: 1024,
+    each: 256,
+};
+/// The servers' turns begin within this time.
+const ROUND: Duration = Duration::from_millis(1800);
+/// For all upstreams together, so that a pod hears of a failure before its own 5 s run out.
+const TIMEOUT: Duration = Duration::from_secs(4);
+/// The same once a server has answered with a failure, which the others will most likely repeat.
+const TIMEOUT_AFTER_FAILURE: Duration = Duration::from_millis(2500);
+/// How long the host's resolv.conf and the indexes of its links are taken to stay the same.
+const SERVERS_MAX_AGE: Duration = Duration::from_secs(5);
 
 pub struct Forwarder {
-    upstreams: Vec<Upstream>,
-    telemetry: Telemetry,
-    health: UpstreamHealth,
     /// By domain. The empty one stands for all other names.
-    in_flight: HashMap<String, Semaphore>,
+    routes: HashMap<String, Route>,
+    telemetry: Telemetry,
+    health: Arc<UpstreamHealth>,
     cache: Mutex<Cache>,
-    host_nameservers: Mutex<Option<HostNameservers>>,
 }
 
-struct HostNameservers {
+/// Where the names under one domain go.
+struct Route {
+    domain: String,
+    /// With none, the host's nameservers.
+    upstreams: Vec<Upstream>,
+    servers: Mutex<Option<Servers>>,
+    in_flight: Shares,
+}
+
+struct Servers {
     read: Instant,
-    servers: Vec<SocketAddr>,
+    addresses: Vec<SocketAddr>,
 }
 
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
-fn is_within(name: &str, domain: &str) -> bool {
-    let below = name.strip_suffix(domain);
-    domain.is_empty() || below.is_some_and(|below| below.is_empty() || below.ends_with('.'))
+/// One query on its way to the servers of a route.
+#[derive(Clone, Copy)]
+struct Errand<'a> {
+    route: &'a Route,
+    query: &'a Packet,
+    transport: Transport,
+    started: Instant,
 }
 
 /// Whether there is no point in asking another server.
-fn is_final(answer: &Message) -> bool {
+fn is_final(answer: &Packet) -> bool {
+    use ResponseCode::{FormErr, NotImp, Refused, ServFail};
     !matches!(
-        answer.metadata.response_code,
-        ResponseCode::ServFail | ResponseCode::Refused
+        answer.response_code(),
+        ServFail | Refused | FormErr | NotImp
     )
+}
+
+impl Route {
+    fn new(domain: &str) -> Self {
+        Route {
+            domain: domain.to_owned(),
+            upstreams: Vec::new(),
+            servers: Mutex::default(),
+            in_flight: Shares::new(IN_FLIGHT),
+        }
+    }
+
+    fn servers(&self, health: &UpstreamHealth) -> Vec<SocketAddr> {
+        let mut known = lock(&self.servers);
+        let stale = known.take_if(|known| known.read.elapsed() > SERVERS_MAX_AGE);
+        let servers = known.get_or_insert_with(|| Servers {
+            read: Instant::now(),
+            addresses: self.read_servers(),
+        });
+        for old in stale.into_iter().flat_map(|stale| stale.addresses) {
+            if !servers.addresses.contains(&old) {
+                health.forget(old);
+            }
+        }
+        servers.addresses.clone()
+    }
+
+    fn read_servers(&self) -> Vec<SocketAddr> {
+        if self.upstreams.is_empty() {
+            return resolv_conf::nameservers();
+        }
+        self.upstreams.iter().map(resolv_conf::address_of).collect()
+    }
 }
 
 impl Forwarder {
     pub fn new(upstreams: Vec<Upstream>, telemetry: Telemetry) -> Self {
-        let in_flight = upstreams
-            .iter()
-            .map(|upstream| upstream.domain.clone())
-            .chain([String::new()])
-            .map(|domain| (domain, Semaphore::new(MAX_IN_FLIGHT)))
-            .collect();
+        let mut routes = HashMap::from([(String::new(), Route::new(""))]);
+        for upstream in upstreams {
+            let route = routes.entry(upstream.domain.clone());
+            let route = route.or_insert_with_key(|domain| Route::new(domain));
+            route.upstreams.push(upstream);
+        }
         Forwarder {
-            upstreams,
-            health: UpstreamHealth::new(telemetry.clone()),
+            routes,
+            health: Arc::new(UpstreamHealth::new(telemetry.clone())),
             telemetry,
-            in_flight,
             cache: Mutex::default(),
-            host_nameservers: Mutex::default(),
         }
     }
 
-    /// Returns `None` if no server answered.
-    pub async fn resolve(&self, question: Query, dnssec_ok: bool) -> Option<Message> {
-        let key = Key {
-            name: text_of(question.name()),
-            record_type: question.query_type(),
-            dnssec_ok,
-        };
-        if self.health.catch_probe(&key.name) {
+    /// Returns `None` if no server answered, or the client has too many queries in flight.
+    pub async fn resolve(
+        &self,
+        request: &Request,
+        question: &Query,
+        client: IpAddr,
+    ) -> Option<Packet> {
+        let name = text_of(question.name());
+        if self.health.catch_probe(&name) {
             return None;
         }
+        let query = request.for_upstream(question)?;
+        let key = Key::of(&query);
         if let Some(answer) = lock(&self.cache).get(&key, Instant::now()) {
             self.telemetry.answered_from("cache").inc();
             return Some(answer);
         }
-        let domain = self.longest_domain_of(&key.name);
-        let Some(answer) = self.ask_in_turn(domain, &question, dnssec_ok).await else {
+        let errand = Errand {
+            route: self.route_for(&name)?,
+            query: &query,
+            transport: request.transport,
+            started: Instant::now(),
+        };
+        let Some(answer) = self.ask_within_share(errand, client).await else {
             self.telemetry.answered_from("failure").inc();
             return None;
         };
         self.telemetry.answered_from("upstream").inc();
-        // Names that differ only in replaced bytes would share a key.
-        if !key.name.contains(REPLACEMENT) {
-            lock(&self.cache).put(key, &answer, Instant::now());
+        if !request.is_signed() {
+            lock(&self.cache).put(key, &answer, client, Instant::now());
         }
         Some(answer)
     }
 
-    /// Of the domains that have an upstream, the longest that holds the name.
-    fn longest_domain_of(&self, name: &str) -> Option<&str> {
-        self.upstreams
-            .iter()
-            .map(|upstream| upstream.domain.as_str())
-            .filter(|domain| is_within(name, domain))
-            .max_by_key(|domain| domain.len())
+    /// That of the longest domain that holds the name.
+    fn route_for(&self, name: &str) -> Option<&Route> {
+        let parents = name.match_indices('.').map(|(dot, _)| &name[dot + 1..]);
+        let mut domains = [name].into_iter().chain(parents).chain([""]);
+        domains.find_map(|domain| self.routes.get(domain))
     }
 
-    /// The servers of a domain, or with none the host's, in the order in which to ask them.
-    fn servers_for(&self, domain: Option<&str>) -> Vec<SocketAddr> {
-        let mut servers = match domain {
-            Some(domain) => self
-                .upstreams
-                .iter()
-                .filter(|upstream| upstream.domain == domain)
-                .map(|upstream| upstream.server)
-                .collect(),
-            None => self.host_nameservers(),
-        };
-        self.health.put_silent_last(&mut servers);
-        servers
-    }
-
-    fn host_nameservers(&self) -> Vec<SocketAddr> {
-        let mut known = lock(&self.host_nameservers);
-        known.take_if(|known| known.read.elapsed() > RESOLV_CONF_MAX_AGE);
-        let read = || HostNameservers {
-            read: Instant::now(),
-            servers: resolv_conf::nameservers(),
-        };
-        known.get_or_insert_with(read).servers.clone()
+    async fn ask_within_share(&self, errand: Errand<'_>, client: IpAddr) -> Option<Packet> {
+        let place = errand.route.in_flight.take(client, errand.started)?;
+        // A query that lost its place to this one closes its sockets first.
+        tokio::task::yield_now().await;
+        place.run(self.ask_in_turn(errand)).await?
     }
 
     /// Asks the next server when the last has failed or is slow. A slow one's answer still counts.
-    async fn ask_in_turn(
-        &self,
-        domain: Option<&str>,
-        question: &Query,
-        dnssec_ok: bool,
-    ) -> Option<Message> {
-        let servers = self.servers_for(domain);
-        let domain = domain.unwrap_or_default();
-        let _permit = self.in_flight.get(domain)?.try_acquire().ok()?;
-        let deadline = tokio::time::Instant::now() + TIMEOUT;
-        let mut exchanges = JoinSet::new();
-        let mut unasked = servers.iter().copied();
-        let mut unanswered = Vec::new();
-        let mut best = None;
+    async fn ask_in_turn(&self, errand: Errand<'_>) -> Option<Packet> {
+        let Errand { route, started, .. } = errand;
+        let servers = route.servers(&self.health);
+        let mut unasked = self.health.in_order(servers, &route.domain).into_iter();
+        let turn = ROUND / unasked.len().max(1) as u32;
+        let mut deadline = started + TIMEOUT;
+        let mut exchanges = FuturesUnordered::new();
+        let (mut unanswered, mut failure) = (Vec::new(), None);
         while unasked.len() > 0 || !exchanges.is_empty() {
             if let Some(server) = unasked.next() {
-                if self.health.is_looping(server) {
-                    self.health.note_failure(server, Failure::Unusable, domain);
-                    continue;
-                }
-                let question = question.clone();
                 unanswered.push(server);
-                exchanges
-                    .spawn(async move { (server, exchange(server, &question, dnssec_ok).await) });
+                exchanges.push(Box::pin(
+                    async move { (server, self.ask(server, errand).await) },
+                ));
             }
-            let until = if unasked.len() > 0 {
-                deadline.min(tokio::time::Instant::now() + TIMEOUT / servers.len() as u32)
-            } else {
-                deadline
+            let until = match unasked.len() {
+                0 => deadline,
+                _ => deadline.min(Instant::now() + turn),
             };
-            let (server, outcome) = match timeout_at(until, exchanges.join_next()).await {
-                Ok(Some(Ok(finished))) => finished,
+            let (server, outcome) = match timeout_at(until.into(), exchanges.next()).await {
+                Ok(Some(finished)) => finished,
                 Err(_) if until == deadline => break,
                 _ => continue,
             };
-            let failure = match outcome {
+            match outcome {
                 Ok(answer) if is_final(&answer) => {
-                    self.health.note_success(server);
                     // The servers that were asked after it have had too little time to be judged.
                     for slower in unanswered.into_iter().take_while(|other| *other != server) {
-                        self.health.note_failure(slower, Failure::Silent, domain);
+                        self.health.note_silence(slower, started);
                     }
                     return Some(answer);
                 }
                 Ok(answer) => {
-                    best = Some(answer);
-                    Failure::Unusable
+                    self.health.check_for_loop(server, &route.domain);
+                    (failure, deadline) = (Some(answer), started + TIMEOUT_AFTER_FAILURE);
                 }
-                Err(_) => Failure::Silent,
-            };
+                Err(_) => self.health.note_silence(server, started),
+            }
             unanswered.retain(|other| *other != server);
-            self.health.note_failure(server, failure, domain);
         }
         for server in unanswered {
-            self.health.note_failure(server, Failure::Silent, domain);
+            self.health.note_silence(server, started);
         }
-        best
+        failure
+    }
+
+    async fn ask(&self, server: SocketAddr, errand: Errand<'_>) -> io::Result<Packet> {
+        let mut asking = pin!(exchange(server, errand.query, errand.transport));
+        let answer = match timeout(DOUBT_AFTER, &mut asking).await {
+            Ok(outcome) => outcome?,
+            Err(_) => {
+                let domain = &errand.route.domain;
+                self.health.check_alive(server, domain, errand.started);
+                asking.await?
+            }
+        };
+        self.health.note_answer(server);
+        Ok(answer)
     }
 }

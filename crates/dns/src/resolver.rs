@@ -1,22 +1,22 @@
 //! From a query's bytes to a reply's.
 
+use std::net::IpAddr;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{PoisonError, RwLock, RwLockWriteGuard};
 
-use hickory_proto::op::{Message, MessageType, OpCode, Query, ResponseCode};
-use hickory_proto::rr::{DNSClass, RecordType};
+use hickory_proto::op::{Message, OpCode, Query, ResponseCode};
 use marline_model::config::DnsConfig;
 use marline_model::dns::Zone;
 use prometheus_client::metrics::counter::Counter;
 
 use crate::authority::Authority;
+use crate::encode::encode;
 use crate::forward::Forwarder;
+use crate::packet::{HEADER_BYTES, flag, word_at};
+use crate::relay::{append, relay};
+use crate::request::Request;
 use crate::telemetry::Telemetry;
-use crate::wire::{EDNS_BYTES, PLAIN_UDP_BYTES, edns, encode};
-
-const HEADER_BYTES: usize = 12;
-/// In the header's third byte. It is set in a response.
-const QR_BIT: u8 = 0x80;
+use crate::wire::{PLAIN_UDP_BYTES, Transport};
 
 pub struct Resolver {
     zone: RwLock<Zone>,
@@ -28,12 +28,6 @@ pub struct Resolver {
     pub answered_locally: Counter,
 }
 
-#[derive(Clone, Copy)]
-pub enum Transport {
-    Udp,
-    Tcp,
-}
-
 pub enum Outcome {
     Ignore,
     Reply(Vec<u8>),
@@ -42,9 +36,10 @@ pub enum Outcome {
 
 /// A reply that waits for an upstream's answer to `question`.
 pub struct Pending {
+    /// It may hold the CNAMEs that led out of the zone.
     pub reply: Message,
     pub question: Query,
-    max_bytes: usize,
+    request: Request,
 }
 
 impl Resolver {
@@ -73,19 +68,18 @@ impl Resolver {
 
     /// Does all that needs no upstream.
     pub fn answer(&self, bytes: &[u8], transport: Transport) -> Outcome {
-        let query = match Message::from_vec(bytes) {
-            Ok(query) if query.metadata.message_type == MessageType::Query => query,
-            // Two servers that answered responses could keep each other busy for ever.
-            Ok(_) => return Outcome::Ignore,
-            Err(_) => return answer_malformed(bytes),
+        // Two servers that answered responses could keep each other busy for ever.
+        let is_query = word_at(bytes, 2).is_some_and(|flags| flags & flag::QR == 0);
+        if !is_query || bytes.len() < HEADER_BYTES {
+            return Outcome::Ignore;
+        }
+        let Some(request) = Request::parse(bytes, transport) else {
+            let id = word_at(bytes, 0).unwrap_or_default();
+            let reply = Message::error_msg(id, OpCode::Query, ResponseCode::FormErr);
+            return Outcome::Reply(encode(&reply, None, PLAIN_UDP_BYTES.into()));
         };
-        let max_bytes = usize::from(match transport {
-            Transport::Udp => query.max_payload().clamp(PLAIN_UDP_BYTES, EDNS_BYTES),
-            Transport::Tcp => u16::MAX,
-        });
-        let refusal = refusal(&query);
-        let mut reply = empty_reply(query);
-        if let Some(code) = refusal {
+        let mut reply = request.empty_reply();
+        if let Some(code) = request.refusal() {
             reply.metadata.response_code = code;
         } else {
             let zone = self.zone.read().unwrap_or_else(PoisonError::into_inner);
@@ -93,74 +87,25 @@ impl Resolver {
                 return Outcome::Forward(Box::new(Pending {
                     reply,
                     question,
-                    max_bytes,
+                    request,
                 }));
             }
         }
         self.answered_locally.inc();
-        Outcome::Reply(encode(reply, max_bytes))
+        Outcome::Reply(encode(&reply, request.edns.as_ref(), request.max_bytes()))
     }
 
-    pub async fn forward(&self, pending: Pending) -> Vec<u8> {
+    pub async fn forward(&self, pending: Pending, client: IpAddr) -> Vec<u8> {
         let Pending {
             mut reply,
             question,
-            max_bytes,
+            request,
         } = pending;
-        let dnssec_ok = reply
-            .edns
-            .as_ref()
-            .is_some_and(|edns| edns.flags().dnssec_ok);
-        match self.forwarder.resolve(question, dnssec_ok).await {
-            Some(mut answer) => {
-                reply.metadata.response_code = answer.metadata.response_code;
-                // The reply may hold the CNAMEs that led out of the zone.
-                reply.answers.append(&mut answer.answers);
-                reply.authorities = answer.authorities;
-                reply.additionals = answer.additionals;
-            }
+        match self.forwarder.resolve(&request, &question, client).await {
+            Some(answer) if reply.answers.is_empty() => return relay(answer, &request),
+            Some(answer) => append(&mut reply, &answer),
             None => reply.metadata.response_code = ResponseCode::ServFail,
         }
-        encode(reply, max_bytes)
+        encode(&reply, request.edns.as_ref(), request.max_bytes())
     }
-}
-
-/// Only what has at least the header of a query gets a FORMERR.
-fn answer_malformed(bytes: &[u8]) -> Outcome {
-    match bytes.first_chunk::<HEADER_BYTES>() {
-        Some([high, low, flags, ..]) if flags & QR_BIT == 0 => {
-            let id = u16::from_be_bytes([*high, *low]);
-            let reply = Message::error_msg(id, OpCode::Query, ResponseCode::FormErr);
-            Outcome::Reply(encode(reply, PLAIN_UDP_BYTES.into()))
-        }
-        _ => Outcome::Ignore,
-    }
-}
-
-/// The response code for a query that this server does not take.
-fn refusal(query: &Message) -> Option<ResponseCode> {
-    if query.metadata.op_code != OpCode::Query {
-        return Some(ResponseCode::NotImp);
-    }
-    if query.version() > 0 {
-        return Some(ResponseCode::BADVERS);
-    }
-    let [question] = &query.queries[..] else {
-        return Some(ResponseCode::FormErr);
-    };
-    let is_transfer = matches!(question.query_type(), RecordType::AXFR | RecordType::IXFR);
-    (question.query_class() != DNSClass::IN || is_transfer).then_some(ResponseCode::Refused)
-}
-
-fn empty_reply(query: Message) -> Message {
-    let mut reply = Message::response(query.metadata.id, query.metadata.op_code);
-    reply.metadata.recursion_desired = query.metadata.recursion_desired;
-    reply.metadata.checking_disabled = query.metadata.checking_disabled;
-    reply.metadata.recursion_available = true;
-    if let Some(asked) = &query.edns {
-        reply.set_edns(edns(asked.flags().dnssec_ok));
-    }
-    reply.queries = query.queries;
-    reply.queries.truncate(1);
-    reply
 }

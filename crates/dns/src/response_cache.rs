@@ -30,7 +30,7 @@ impl ResponseCache {
         Some(reply)
     }
 
-    /// Call this after a `get` that found nothing, so that the reply belongs to that version.
+    /// The reply must have been made after the last `get`, and so from that version or later.
     pub fn insert(&mut self, query: &[u8], reply: &[u8]) {
         // Several answers are shuffled anew for each query, so such a reply is not kept.
         let has_one_order = matches!(reply.get(ANCOUNT), Some([0, 0 | 1]));

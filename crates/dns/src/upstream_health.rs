@@ -1,140 +1,197 @@
 //! Which upstream servers are silent, and which forward queries back to this server.
+//!
+//! A server that leaves one name unanswered may be waiting for that name's own servers. It counts
+//! as silent only if it answers nothing else either, a probe included. Otherwise any pod could
+//! change the order in which the servers are asked.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 use std::net::SocketAddr;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use hickory_proto::op::Query;
 use hickory_proto::rr::{Name, RecordType};
 use marline_model::finding::{Code, Finding, Topic};
 use tokio::time::timeout;
 
-use crate::client::exchange;
+use crate::client::look_up;
+use crate::lock;
 use crate::telemetry::Telemetry;
 
-const PROBE_TIMEOUT: Duration = Duration::from_millis(500);
-const PROBE_INTERVAL: Duration = Duration::from_secs(10);
+/// A server that has not answered by then is probed, so that more is known when its turn ends.
+pub const DOUBT_AFTER: Duration = Duration::from_millis(400);
+const PROBE_TIMEOUT: Duration = Duration::from_millis(900);
+/// After this, a server that was silent or looping gets another chance.
+const RECHECK_INTERVAL: Duration = Duration::from_secs(10);
 
 pub struct UpstreamHealth {
     telemetry: Telemetry,
-    state: Mutex<State>,
+    servers: Mutex<HashMap<SocketAddr, Health>>,
 }
 
 #[derive(Default)]
-struct State {
-    /// The latest probe of each server that is failing.
-    probes: HashMap<SocketAddr, LoopProbe>,
-    looping: HashSet<SocketAddr>,
-    /// When each server last gave no answer at all.
-    silent: HashMap<SocketAddr, Instant>,
+struct Health {
+    last_answer: Option<Instant>,
+    /// When it last gave no answer at all, unless it has answered since.
+    silent: Option<Instant>,
+    /// When a probe last came back, unless a later one did not.
+    looping: Option<Instant>,
+    probe: Option<Probe>,
 }
 
 /// A query for a name that no one else would ask for. If it arrives here, the server loops.
-struct LoopProbe {
-    sent: Instant,
+struct Probe {
     name: String,
+    /// The name is used again for a while, so that the server can answer from its cache.
+    named: Instant,
+    sent: Instant,
 }
 
-#[derive(Clone, Copy, PartialEq)]
-pub enum Failure {
-    /// No answer came.
-    Silent,
-    /// It answered SERVFAIL or REFUSED, or is known to loop.
-    Unusable,
+impl Health {
+    fn code(&self) -> Option<Code> {
+        let silent = self.silent.map(|_| Code::DnsUpstreamSilent);
+        self.looping.map(|_| Code::DnsLoop).or(silent)
+    }
+
+    fn has_answered_since(&self, time: Instant) -> bool {
+        self.last_answer >= Some(time)
+    }
+
+    /// Returns the name to ask for, unless a probe was sent within `pause`.
+    fn begin_probe(&mut self, domain: &str, pause: Duration) -> Option<String> {
+        let now = Instant::now();
+        if self.probe.as_ref().is_some_and(|it| now < it.sent + pause) {
+            return None;
+        }
+        self.probe.take_if(|it| now >= it.named + RECHECK_INTERVAL);
+        let probe = self.probe.get_or_insert_with(|| {
+            let name = format!("marline-loop-{:016x}.{domain}", fastrand::u64(..));
+            Probe {
+                name: name.trim_end_matches('.').to_owned(),
+                named: now,
+                sent: now,
+            }
+        });
+        probe.sent = now;
+        Some(probe.name.clone())
+    }
 }
 
 impl UpstreamHealth {
     pub fn new(telemetry: Telemetry) -> Self {
         UpstreamHealth {
             telemetry,
-            state: Mutex::default(),
+            servers: Mutex::default(),
         }
     }
 
-    fn state(&self) -> MutexGuard<'_, State> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    /// Keeps the server's finding in step with what `edit` does.
+    fn edit<T>(&self, server: SocketAddr, edit: impl FnOnce(&mut Health) -> T) -> T {
+        let mut servers = lock(&self.servers);
+        let health = servers.entry(server).or_default();
+        let before = health.code();
+        let result = edit(health);
+        if health.code() != before {
+            let finding = health.code().map(|code| match code {
+                Code::DnsLoop => loop_finding(server),
+                _ => silent_finding(server),
+            });
+            self.telemetry.report(Topic::DnsUpstream(server), finding);
+        }
+        result
     }
 
-    fn report(&self, server: SocketAddr, finding: Option<Finding>) {
-        self.telemetry.report(Topic::DnsUpstream(server), finding);
+    /// Leaves out the servers that loop, and moves those that were silent just now to the end. They
+    /// soon get their places back, since the first may be the only one that knows a site's names.
+    pub fn in_order(
+        self: &Arc<Self>,
+        mut servers: Vec<SocketAddr>,
+        domain: &str,
+    ) -> Vec<SocketAddr> {
+        servers.retain(|server| {
+            let is_looping = self.edit(*server, |health| health.looping.is_some());
+            if is_looping {
+                self.check_for_loop(*server, domain);
+            }
+            !is_looping
+        });
+        servers.sort_by_cached_key(|server| {
+            let since = self.edit(*server, |health| health.silent);
+            since.is_some_and(|since| since.elapsed() < RECHECK_INTERVAL)
+        });
+        servers
     }
 
-    /// Moves the servers that were silent just now to the end. They soon get their places back,
-    /// since the first server may be the only one that knows a site's own names.
-    pub fn put_silent_last(&self, servers: &mut [SocketAddr]) {
-        let state = self.state();
-        servers.sort_by_key(|server| {
-            let since = state.silent.get(server);
-            since.is_some_and(|since| since.elapsed() < PROBE_INTERVAL)
+    /// For a server that is no longer in use.
+    pub fn forget(&self, server: SocketAddr) {
+        self.edit(server, |health| *health = Health::default());
+        lock(&self.servers).remove(&server);
+    }
+
+    pub fn note_answer(&self, server: SocketAddr) {
+        self.edit(server, |health| {
+            (health.last_answer, health.silent) = (Some(Instant::now()), None);
         });
     }
 
-    pub fn is_looping(&self, server: SocketAddr) -> bool {
-        self.state().looping.contains(&server)
+    /// The server has not answered a query that began at `asked`.
+    pub fn note_silence(&self, server: SocketAddr, asked: Instant) {
+        self.edit(server, |health| {
+            if !health.has_answered_since(asked) {
+                health.silent = Some(Instant::now());
+            }
+        });
     }
 
-    pub fn note_success(&self, server: SocketAddr) {
-        self.state().silent.remove(&server);
-        if self.state().probes.remove(&server).is_some() {
-            self.report(server, None);
+    /// The server is slow to answer a query that began at `asked`.
+    pub fn check_alive(self: &Arc<Self>, server: SocketAddr, domain: &str, asked: Instant) {
+        if self.edit(server, |health| health.has_answered_since(asked)) {
+            self.check_for_loop(server, domain);
+        } else {
+            self.probe(server, domain, DOUBT_AFTER);
         }
     }
 
-    /// A forwarding loop looks like any other failure, so this also probes the server for one.
-    pub fn note_failure(&self, server: SocketAddr, failure: Failure, domain: &str) {
-        if failure == Failure::Silent {
-            self.state().silent.insert(server, Instant::now());
-        }
-        let Some(name) = self.begin_probe(server, domain) else {
+    /// A forwarding loop looks like any other failure.
+    pub fn check_for_loop(self: &Arc<Self>, server: SocketAddr, domain: &str) {
+        self.probe(server, domain, RECHECK_INTERVAL);
+    }
+
+    fn probe(self: &Arc<Self>, server: SocketAddr, domain: &str, pause: Duration) {
+        let name = self.edit(server, |health| health.begin_probe(domain, pause));
+        let Some(Ok(name)) = name.map(|name| Name::from_ascii(format!("{name}."))) else {
             return;
         };
-        self.report(
-            server,
-            (failure == Failure::Silent).then(|| silent_finding(server)),
-        );
-        if let Ok(name) = Name::from_ascii(format!("{name}.")) {
-            let question = Query::query(name, RecordType::HINFO);
-            tokio::spawn(async move {
-                timeout(PROBE_TIMEOUT, exchange(server, &question, false)).await
-            });
-        }
-    }
-
-    /// Returns the name to ask for, unless the last probe is too recent.
-    fn begin_probe(&self, server: SocketAddr, domain: &str) -> Option<String> {
-        let mut state = self.state();
-        if let Some(last) = state.probes.get(&server)
-            && last.sent.elapsed() < PROBE_INTERVAL
-        {
-            return None;
-        }
-        let name = format!("marline-loop-{:016x}.{domain}", fastrand::u64(..));
-        let name = name.trim_end_matches('.').to_owned();
-        let probe = LoopProbe {
-            sent: Instant::now(),
-            name: name.clone(),
-        };
-        state.looping.remove(&server);
-        state.probes.insert(server, probe);
-        Some(name)
+        let (this, sent) = (self.clone(), Instant::now());
+        tokio::spawn(async move {
+            let answer = timeout(PROBE_TIMEOUT, look_up(server, name, RecordType::HINFO)).await;
+            if matches!(answer, Ok(Ok(_))) {
+                this.note_answer(server);
+            }
+            // A probe that follows a catch at once may get the failure that the server has cached.
+            let is_old = |caught: &mut Instant| *caught + RECHECK_INTERVAL / 2 < sent;
+            this.edit(server, |health| health.looping.take_if(is_old));
+        });
     }
 
     /// Whether a query for `name` is one of our own probes. If so, its server is marked as looping.
     pub fn catch_probe(&self, name: &str) -> bool {
-        let mut state = self.state();
-        let Some((&server, _)) = state.probes.iter().find(|(_, probe)| probe.name == name) else {
-            return false;
-        };
-        state.looping.insert(server);
-        let finding = Finding::error(
-            Code::DnsLoop,
-            format!("the DNS upstream {server} sends queries back to the cluster's DNS"),
-            "Name a real resolver with --dns-upstream.",
-        );
-        self.report(server, Some(finding));
-        true
+        let has_probe = |health: &Health| health.probe.as_ref().is_some_and(|it| it.name == name);
+        let probed = lock(&self.servers)
+            .iter()
+            .find_map(|(server, health)| has_probe(health).then_some(*server));
+        if let Some(server) = probed {
+            self.edit(server, |health| health.looping = Some(Instant::now()));
+        }
+        probed.is_some()
     }
+}
+
+fn loop_finding(server: SocketAddr) -> Finding {
+    Finding::error(
+        Code::DnsLoop,
+        format!("the DNS upstream {server} sends queries back to the cluster's DNS"),
+        "Name a real resolver with --dns-upstream.",
+    )
 }
 
 fn silent_finding(server: SocketAddr) -> Finding {

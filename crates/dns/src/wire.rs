@@ -2,16 +2,21 @@
 
 use std::io;
 
-use hickory_proto::op::{Edns, Message};
 use hickory_proto::rr::Name;
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio::net::TcpStream;
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 
 pub const PORT: u16 = 53;
+pub const MAX_QUERY_BYTES: usize = 4096;
 /// The most that a UDP client without EDNS accepts.
 pub const PLAIN_UDP_BYTES: u16 = 512;
 /// With its headers, this fits IPv6's minimum MTU, so it is never fragmented.
 pub const EDNS_BYTES: u16 = 1232;
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Transport {
+    Udp,
+    Tcp,
+}
 
 /// Takes a name without a final dot.
 pub fn name_of(text: &str) -> Name {
@@ -19,7 +24,7 @@ pub fn name_of(text: &str) -> Name {
 }
 
 /// What `text_of` writes for a byte that is unprintable, or a dot inside a label.
-pub const REPLACEMENT: char = '?';
+const REPLACEMENT: char = '?';
 
 /// The name in lower case and without a final dot.
 pub fn text_of(name: &Name) -> String {
@@ -38,37 +43,11 @@ pub fn text_of(name: &Name) -> String {
     text
 }
 
-/// The OPT record that this server sends, in queries and in replies.
-pub fn edns(dnssec_ok: bool) -> Edns {
-    let mut edns = Edns::new();
-    edns.set_max_payload(EDNS_BYTES).set_dnssec_ok(dnssec_ok);
-    edns
-}
-
-/// Leaves out what does not fit: first the additional section, which needs no TC bit, and then as
-/// many answers as it must.
-pub fn encode(mut reply: Message, max_bytes: usize) -> Vec<u8> {
-    loop {
-        let bytes = reply.to_vec().unwrap_or_default();
-        if bytes.len() <= max_bytes || reply.all_sections().next().is_none() {
-            return bytes;
-        }
-        if !reply.additionals.is_empty() {
-            reply.additionals.clear();
-            continue;
-        }
-        reply.metadata.truncation = true;
-        reply.authorities.clear();
-        let count = reply.answers.len();
-        let likely_to_fit = count * max_bytes / bytes.len();
-        reply
-            .answers
-            .truncate(likely_to_fit.min(count.saturating_sub(1)));
-    }
-}
-
 /// Over TCP, each message follows its length in two bytes.
-pub async fn read_framed(stream: &mut TcpStream, limit: usize) -> io::Result<Vec<u8>> {
+pub async fn read_framed(
+    stream: &mut (impl AsyncRead + Unpin),
+    limit: usize,
+) -> io::Result<Vec<u8>> {
     let length = usize::from(stream.read_u16().await?);
     if length > limit {
         return Err(io::ErrorKind::InvalidData.into());
@@ -78,7 +57,10 @@ pub async fn read_framed(stream: &mut TcpStream, limit: usize) -> io::Result<Vec
     Ok(message)
 }
 
-pub async fn write_framed(stream: &mut TcpStream, message: &[u8]) -> io::Result<()> {
+pub async fn write_framed(
+    stream: &mut (impl AsyncWrite + Unpin),
+    message: &[u8],
+) -> io::Result<()> {
     stream
         .write_all(&[&(message.len() as u16).to_be_bytes(), message].concat())
         .await

@@ -146,6 +146,29 @@ pub struct Upstream {
     /// Empty for every name.
     pub domain: String,
     pub server: SocketAddr,
+    /// The link of a link-local server, by name or index.
+    pub zone: Option<String>,
+}
+
+impl Upstream {
+    /// A server for every name. An IPv6 address may have a zone, as in `[fe80::1%eth0]:53`.
+    pub fn at(text: &str) -> Option<Upstream> {
+        let (text, zone) = match text.split_once('%') {
+            Some((address, rest)) => {
+                let (zone, port) = rest.split_at(rest.find(']').unwrap_or(rest.len()));
+                (format!("{address}{port}"), Some(zone.to_owned()))
+            }
+            None => (text.to_owned(), None),
+        };
+        let without_port = |_| text.parse::<IpAddr>().map(|address| (address, 53).into());
+        let server: SocketAddr = text.parse().or_else(without_port).ok()?;
+        let fits = |zone: &String| server.is_ipv6() && !zone.is_empty();
+        zone.as_ref().is_none_or(fits).then(|| Upstream {
+            domain: String::new(),
+            server,
+            zone,
+        })
+    }
 }
 
 impl std::str::FromStr for Upstream {
@@ -153,14 +176,9 @@ impl std::str::FromStr for Upstream {
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
         let (domain, server) = text.split_once('=').unwrap_or(("", text));
-        let server = server.parse().or_else(|_| {
-            server
-                .parse::<IpAddr>()
-                .map(|address| SocketAddr::new(address, 53))
-        });
         Ok(Upstream {
             domain: domain.trim_matches('.').to_ascii_lowercase(),
-            server: server.map_err(|_| "use ADDRESS, ADDRESS:PORT or DOMAIN=ADDRESS")?,
+            ..Upstream::at(server).ok_or("use ADDRESS, ADDRESS:PORT or DOMAIN=ADDRESS")?
         })
     }
 }

@@ -1,7 +1,8 @@
 //! Steers queries for the cluster's DNS address to the agent on this node.
 //!
 //! That address is also a ClusterIP. While the agent listens on it, queries skip conntrack, and so
-//! the Service's DNAT. While it does not, the Service sends them to another node's agent.
+//! the Service's DNAT. While it does not, the Service sends them to its endpoints.
+//! The agent's sockets are told from a DNS server of the host's by their `IP_TRANSPARENT`.
 //!
 //! `server` is that address, or `None` in the table of a family that does not have it.
 
@@ -95,7 +96,7 @@ fn queries(table: &Table, server: IpAddr) -> [Rule; 2] {
 
 fn from_pod_rules(table: &Table, server: IpAddr) -> Vec<Rule> {
     queries(table, server)
-        .map(|query| query.has_bound_socket().notrack())
+        .map(|query| query.has_transparent_socket().notrack())
         .into()
 }
 
@@ -105,7 +106,7 @@ fn from_pod_rules(table: &Table, server: IpAddr) -> Vec<Rule> {
 fn from_host_rules(table: &Table, server: IpAddr) -> Vec<Rule> {
     let mut rules = Vec::new();
     for query in queries(table, server) {
-        rules.push(query.has_bound_socket().then(Verdict::Accept));
+        rules.push(query.has_transparent_socket().then(Verdict::Accept));
     }
     for query in queries(table, server) {
         rules.push(query.update_set(&[Destination], &[], &DNS_AWAY, DNS_AWAY_TIME));

@@ -8,15 +8,17 @@ use marline_testbed::objects::service;
 use marline_testbed::process::assert_has;
 use marline_testbed::traffic::udp_socket;
 use marline_testbed::{Host, Run, World, eventually};
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::dns::{dig, short};
+use crate::dns_upstreams::scripted;
 
 tests! {
     "dig" => [
         other_names_go_upstream_through_a_cache,
         a_looping_upstream_is_named_and_cluster_names_go_on,
         queries_fall_back_to_the_service_while_the_agent_is_away,
+        tcp_is_answered_beside_a_kube_dns_service_and_falls_back_to_it,
         the_first_upstream_stays_first_after_a_failure_and_may_be_slow,
     ],
     "rustc musl-gcc" => [a_search_domain_that_answers_is_blamed],
@@ -199,14 +201,51 @@ fn queries_fall_back_to_the_service_while_the_agent_is_away(world: &World) {
     eventually(["10.96.0.1"], || ask_as_host(&cluster));
 }
 
-fn a_search_domain_that_answers_is_blamed(world: &World) {
-    upstream(&world.outside(), [192, 0, 2, 1]);
-    let cluster = Cluster::start(world, 1, "");
+fn tcp_is_answered_beside_a_kube_dns_service_and_falls_back_to_it(world: &World) {
+    let mut cluster = Cluster::start(world, 1, "");
+    let client = cluster.pod(0, "client", "");
+    let server = cluster.pod(0, "kube-system/coredns", "k8s-app=kube-dns");
+    scripted(&server, |asked| Some(asked.addresses(53, 53)));
+    cluster.api.create(&kube_dns());
+    crate::convergence::await_sync(&cluster, 0);
+    let node = cluster.nodes[0].host.clone();
+    let ask = |from: &Host| short(world, from, "+tcp kubernetes.default.svc.cluster.local");
+    for _ in 0..10 {
+        assert_eq!([ask(&client), ask(&node)], [["10.96.0.1"]; 2]);
+    }
+    cluster.kill(0);
+    // A DNS server of the host's own, on all addresses, is not taken for the agent.
+    scripted(&node, |asked| Some(asked.addresses(99, 99)));
+    assert_eq!(ask(&client), ["192.0.2.53"]);
+    eventually(["192.0.2.53"], || ask(&node));
+}
+
+/// The Service as kubeadm makes it.
+pub fn kube_dns() -> Value {
+    let ports = json!([
+        {"name": "dns", "port": 53, "protocol": "UDP"},
+        {"name": "dns-tcp", "port": 53, "protocol": "TCP"},
+        {"name": "metrics", "port": 9153, "protocol": "TCP"},
+    ]);
+    service(
+        "kube-system/kube-dns",
+        json!({"clusterIP": "10.96.0.10", "selector": {"k8s-app": "kube-dns"}, "ports": ports}),
+    )
+}
+
+/// Puts `musl-resolve` on the path.
+pub fn compile_musl_resolver(world: &World) {
     world.compile(
         "resolve",
         "bin/musl-resolve",
         "-C linker=musl-gcc -C relocation-model=static -C link-arg=-static -C link-arg=-lc",
     );
+}
+
+fn a_search_domain_that_answers_is_blamed(world: &World) {
+    upstream(&world.outside(), [192, 0, 2, 1]);
+    let cluster = Cluster::start(world, 1, "");
+    compile_musl_resolver(world);
     cluster
         .api
         .create(&service("web", json!({"clusterIP": "10.96.0.50"})));

@@ -26,6 +26,8 @@ mod cni;
 mod convergence;
 mod dns;
 mod dns_forwarding;
+mod dns_shares;
+mod dns_upstreams;
 mod explain;
 mod fast_path;
 mod faults;
@@ -108,6 +110,8 @@ fn main() -> ExitCode {
         fast_path::packets::TESTS,
         dns::TESTS,
         dns_forwarding::TESTS,
+        dns_shares::TESTS,
+        dns_upstreams::TESTS,
         explain::addresses::TESTS,
         explain::faults::TESTS,
         explain::firewalls::TESTS,

@@ -148,13 +148,14 @@ impl Rule {
         masked.compare(NFT_CMP_EQ, &octets(net.network()))
     }
 
-    /// `socket wildcard 0`: a socket of this host is bound to exactly the packet's destination.
-    pub fn has_bound_socket(self) -> Self {
+    /// `socket transparent 1`: the socket that would take the packet has `IP_TRANSPARENT`. The
+    /// other keys miss a connection in its handshake, and leak its socket on older kernels.
+    pub fn has_transparent_socket(self) -> Self {
         self.expression("socket", |w| {
-            w.be32(NFTA_SOCKET_KEY, NFT_SOCKET_WILDCARD)
+            w.be32(NFTA_SOCKET_KEY, NFT_SOCKET_TRANSPARENT)
                 .be32(NFTA_SOCKET_DREG, NFT_REG32_00);
         })
-        .compare(NFT_CMP_EQ, &[false.into()])
+        .compare(NFT_CMP_EQ, &[true.into()])
     }
 
     pub fn notrack(self) -> Self {

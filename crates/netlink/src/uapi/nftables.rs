@@ -217,4 +217,5 @@ pub const NFT_RT_NEXTHOP6: u32 = 2;
 // The `socket` expression.
 pub const NFTA_SOCKET_KEY: u16 = 1;
 pub const NFTA_SOCKET_DREG: u16 = 2;
+pub const NFT_SOCKET_TRANSPARENT: u32 = 0;
 pub const NFT_SOCKET_WILDCARD: u32 = 2;

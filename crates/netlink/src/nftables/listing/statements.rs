@@ -280,6 +280,7 @@ fn fib(data: Attributes) -> Option<(String, Type)> {
 
 fn socket(data: Attributes) -> Option<(String, Type)> {
     match data.be32(NFTA_SOCKET_KEY)? {
+        NFT_SOCKET_TRANSPARENT => Some(("socket transparent".to_owned(), Type::Raw)),
         NFT_SOCKET_WILDCARD => Some(("socket wildcard".to_owned(), Type::Raw)),
         _ => None,
     }

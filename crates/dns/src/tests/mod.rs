@@ -1,5 +1,7 @@
 //! Queries go in as bytes and replies come out as bytes, with no socket between.
 
+mod forwarding;
+
 use std::sync::Arc;
 
 use hickory_proto::op::{Edns, Message, OpCode, Query, ResponseCode};
@@ -12,9 +14,9 @@ use marline_model::objects::{
 };
 use marline_model::services::Catalog;
 
-use crate::resolver::{Outcome, Resolver, Transport};
+use crate::resolver::{Outcome, Resolver};
 use crate::telemetry::Telemetry;
-use crate::wire::name_of;
+use crate::wire::{Transport, name_of};
 
 const ID: u16 = 0x1234;
 /// The number of endpoints of the headless Service `many`.
@@ -360,10 +362,12 @@ fn a_large_answer_is_truncated_over_udp_and_whole_over_tcp() {
         (with_edns(plain.clone(), 4096), 1232),
     ] {
         let bytes = reply_bytes(&resolver, &query, Transport::Udp);
-        assert!((limit / 2..=limit).contains(&bytes.len()), "{limit}");
+        assert!((limit - 15..=limit).contains(&bytes.len()), "{limit}");
         assert!(Message::from_vec(&bytes).unwrap().metadata.truncation);
     }
-    let whole = Message::from_vec(&reply_bytes(&resolver, &plain, Transport::Tcp)).unwrap();
+    let bytes = reply_bytes(&resolver, &plain, Transport::Tcp);
+    assert_eq!(bytes.len(), plain.to_vec().unwrap().len() + 16 * MANY);
+    let whole = Message::from_vec(&bytes).unwrap();
     assert_eq!(
         (whole.answers.len(), whole.metadata.truncation),
         (MANY, false)
