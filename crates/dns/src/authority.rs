@@ -1,11 +1,12 @@
 //! Answers from the cluster's zone, for which this server is authoritative.
 
+use std::collections::HashSet;
 use std::net::IpAddr;
 
 use hickory_proto::op::{Message, Query, ResponseCode};
 use hickory_proto::rr::rdata::{CNAME, NS, PTR, SOA, SRV, TXT};
 use hickory_proto::rr::{Name, RData, Record, RecordType};
-use marline_model::dns::{self, Lookup, Zone};
+use marline_model::dns::{self, Lookup, NAME_SERVER, Zone};
 
 use crate::wire::{name_of, text_of};
 
@@ -13,7 +14,6 @@ use crate::wire::{name_of, text_of};
 const TTL: u32 = 5;
 /// A chain of this many CNAMEs is taken for a loop.
 const MAX_CNAMES: usize = 8;
-const NAME_SERVER: &str = "ns.dns";
 const SRV_PRIORITY: u16 = 0;
 const SRV_WEIGHT: u16 = 100;
 // An SOA must have these three timers, though only a secondary server would read them.
@@ -41,7 +41,11 @@ impl Authority {
         let (mut name, wanted) = (question.name().clone(), question.query_type());
         let follows_cnames = !matches!(wanted, RecordType::CNAME | RecordType::ANY);
         for _ in 0..MAX_CNAMES {
-            let records = match zone.look_up(&text_of(&name)) {
+            let lookup = match wanted {
+                RecordType::SRV => zone.look_up_srv(&text_of(&name)),
+                _ => zone.look_up(&text_of(&name)),
+            };
+            let records = match lookup {
                 Lookup::Elsewhere => return Some(Query::query(name, wanted)),
                 Lookup::Found(records) => records,
                 Lookup::Missing => {
@@ -58,6 +62,7 @@ impl Authority {
                     name = target;
                 }
                 _ => {
+                    reply.additionals = self.addresses_of_targets(zone, &records, wanted);
                     self.add_answers(reply, &name, records, wanted);
                     return None;
                 }
@@ -79,7 +84,7 @@ impl Authority {
     ) {
         let first = reply.answers.len();
         for record in records {
-            if let Some(data) = self.rdata(record, wanted, &mut reply.additionals)
+            if let Some(data) = self.rdata(record, wanted)
                 && (wanted == data.record_type() || wanted == RecordType::ANY)
             {
                 reply
@@ -102,13 +107,31 @@ impl Authority {
         }
     }
 
-    /// For an SRV query, this also puts the target's addresses into `additionals`.
-    fn rdata(
+    /// For the additional section, which saves the client a query for each SRV or NS target.
+    fn addresses_of_targets(
         &self,
-        record: dns::Record,
+        zone: &Zone,
+        records: &[dns::Record],
         wanted: RecordType,
-        additionals: &mut Vec<Record>,
-    ) -> Option<RData> {
+    ) -> Vec<Record> {
+        let (mut additionals, mut seen) = (Vec::new(), HashSet::new());
+        for record in records {
+            let (target, addresses) = match record {
+                dns::Record::Service {
+                    target, addresses, ..
+                } if seen.insert(target) => (name_of(target), &addresses[..]),
+                dns::Record::Apex if wanted == RecordType::NS => {
+                    (self.below_apex(NAME_SERVER), zone.address.as_slice())
+                }
+                _ => continue,
+            };
+            let data = addresses.iter().copied().map(address_rdata);
+            additionals.extend(data.map(|data| Record::from_rdata(target.clone(), TTL, data)));
+        }
+        additionals
+    }
+
+    fn rdata(&self, record: dns::Record, wanted: RecordType) -> Option<RData> {
         Some(match record {
             dns::Record::Address(address) => address_rdata(address),
             dns::Record::Pointer(target) => RData::PTR(PTR(name_of(&target))),
@@ -118,19 +141,8 @@ impl Authority {
                 RData::NS(NS(self.below_apex(NAME_SERVER)))
             }
             dns::Record::Apex => self.soa(),
-            dns::Record::Service {
-                port,
-                target,
-                addresses,
-            } => {
-                let target = name_of(&target);
-                if wanted == RecordType::SRV {
-                    for address in addresses {
-                        let data = address_rdata(address);
-                        additionals.push(Record::from_rdata(target.clone(), TTL, data));
-                    }
-                }
-                RData::SRV(SRV::new(SRV_PRIORITY, SRV_WEIGHT, port, target))
+            dns::Record::Service { port, target, .. } => {
+                RData::SRV(SRV::new(SRV_PRIORITY, SRV_WEIGHT, port, name_of(&target)))
             }
         })
     }

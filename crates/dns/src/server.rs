@@ -44,7 +44,10 @@ impl Server {
     /// Call this after the Services are set. Queries go to the cluster's other DNS server only
     /// while no socket is open here, and an empty zone would answer them with NXDOMAIN.
     pub fn configure(&mut self, wanted: Option<IpAddr>, ranges: Vec<IpNet>) {
-        self.resolver.edit_zone().ranges = ranges;
+        {
+            let mut zone = self.resolver.edit_zone();
+            (zone.address, zone.ranges) = (wanted, ranges);
+        }
         if self.listener.as_ref().map(|listener| listener.address) == wanted {
             return;
         }

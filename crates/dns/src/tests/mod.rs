@@ -1,6 +1,7 @@
 //! Queries go in as bytes and replies come out as bytes, with no socket between.
 
 mod forwarding;
+mod names;
 
 use std::sync::Arc;
 
@@ -243,7 +244,7 @@ fn nxdomain_is_for_names_with_nothing_at_or_below_them() {
         ("A empty.shop.svc.k8s", NXDomain, "k8s"),
         ("A 10-1-0-3.db.shop.svc.k8s", NXDomain, "k8s"),
         ("A below.www.shop.svc.k8s", NXDomain, "k8s"),
-        ("A 192-0-2-1.shop.pod.k8s", NXDomain, "k8s"),
+        ("A 192-0-2.shop.pod.k8s", NXDomain, "k8s"),
         ("SRV _udp.web.shop.svc.k8s", NXDomain, "k8s"),
         ("SRV _http._udp.web.shop.svc.k8s", NXDomain, "k8s"),
         ("PTR 3.0.1.10.in-addr.arpa", NXDomain, "in-addr.arpa"),

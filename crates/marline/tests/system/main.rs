@@ -25,6 +25,7 @@ mod api_differential;
 mod cni;
 mod convergence;
 mod dns;
+mod dns_differential;
 mod dns_forwarding;
 mod dns_shares;
 mod dns_upstreams;
@@ -109,6 +110,7 @@ fn main() -> ExitCode {
         fast_path::TESTS,
         fast_path::packets::TESTS,
         dns::TESTS,
+        dns_differential::TESTS,
         dns_forwarding::TESTS,
         dns_shares::TESTS,
         dns_upstreams::TESTS,

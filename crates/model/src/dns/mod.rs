@@ -2,8 +2,9 @@
 
 mod planner;
 mod resolver;
+mod reverse;
 mod zone;
 
 pub use planner::{Planner, ServerSettings, Update};
 pub use resolver::{DnsAnswer, NDOTS, names_tried, search_list};
-pub use zone::{DEFAULT_DOMAIN, Lookup, Record, Zone, server_address};
+pub use zone::{DEFAULT_DOMAIN, Lookup, NAME_SERVER, Record, Zone, server_address};

@@ -1,17 +1,23 @@
 //! The cluster's names, as version 1.1.0 of Kubernetes' DNS specification defines them.
+//! Where that is silent they are as CoreDNS has them, since programs have come to rely on it.
 
-use std::collections::{BTreeMap, HashMap};
-use std::net::{IpAddr, Ipv6Addr};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::net::IpAddr;
 use std::sync::Arc;
 
 use ipnet::IpNet;
 
+use super::reverse::{ReverseIndex, reversed_address};
 use crate::net::{Protocol, nth};
 use crate::objects::{Endpoint, Name, Service};
 use crate::services::Entry;
 
 pub const DEFAULT_DOMAIN: &str = "cluster.local";
+/// The server's own name, below the cluster's domain.
+pub const NAME_SERVER: &str = "ns.dns";
 const SPECIFICATION: &str = "1.1.0";
+/// More than fit in a message. Ports times endpoints could be millions.
+const MAX_SRV_RECORDS: usize = 4096;
 
 /// The tenth address of the Service range, by convention.
 pub fn server_address(service_range: IpNet) -> Option<IpAddr> {
@@ -41,7 +47,7 @@ pub enum Record {
 
 #[derive(Debug, PartialEq)]
 pub enum Lookup {
-    /// Every record of the name, of whatever type. With none, the answer is NODATA.
+    /// The name's records. With none, the answer is NODATA.
     Found(Vec<Record>),
     /// NXDOMAIN.
     Missing,
@@ -54,22 +60,25 @@ pub struct Zone {
     pub domain: String,
     /// The pod and Service ranges, whose reverse names no upstream knows.
     pub ranges: Vec<IpNet>,
+    /// Where the server answers.
+    pub address: Option<IpAddr>,
     services: HashMap<Name, Arc<Entry>>,
     /// How many Services each namespace has.
     services_in: HashMap<String, usize>,
-    by_address: HashMap<IpAddr, Vec<Name>>,
+    by_address: ReverseIndex,
 }
 
-/// An endpoint's label below its headless Service: its hostname, or its address with hyphens.
+/// An endpoint's label below its Service: its hostname, or its address with hyphens.
 fn label_of(endpoint: &Endpoint) -> String {
-    match (endpoint.hostname(), endpoint.address) {
-        (Some(hostname), _) => hostname.to_owned(),
-        (None, IpAddr::V4(address)) => address.to_string().replace('.', "-"),
-        (None, IpAddr::V6(address)) => crate::text::join(
-            address.segments().map(|segment| format!("{segment:x}")),
-            "-",
-        ),
+    if let Some(hostname) = endpoint.hostname() {
+        return hostname.to_owned();
     }
+    let mut label = endpoint.address.to_string().replace(['.', ':'], "-");
+    // A host name may not end in a hyphen.
+    if label.ends_with('-') {
+        label.push('0');
+    }
+    label
 }
 
 /// Reads an address that is written with hyphens.
@@ -83,17 +92,6 @@ fn address_in(label: &str) -> Option<IpAddr> {
 
 fn ready(entry: &Entry) -> impl Iterator<Item = &Endpoint> {
     entry.endpoints().filter(|endpoint| endpoint.ready)
-}
-
-/// What the Service's own name resolves to.
-fn addresses(entry: &Entry) -> Vec<IpAddr> {
-    match &entry.service {
-        Some(service) if service.headless => {
-            ready(entry).map(|endpoint| endpoint.address).collect()
-        }
-        Some(service) => service.cluster_ips.to_vec(),
-        None => Vec::new(),
-    }
 }
 
 /// Here a name without records does not exist.
@@ -113,34 +111,13 @@ fn is_protocol(label: &str, protocol: Protocol) -> bool {
     named == Some(protocol)
 }
 
-/// The address that a name under in-addr.arpa or ip6.arpa stands for.
-fn reversed_address(name: &str) -> Option<IpAddr> {
-    /// 32 nibbles and the dots between them.
-    const NIBBLES_LENGTH: usize = 63;
-    if let Some(octets) = name.strip_suffix(".in-addr.arpa") {
-        let octets: Vec<_> = octets.rsplit('.').collect();
-        return octets.join(".").parse().ok();
-    }
-    let nibbles = name.strip_suffix(".ip6.arpa")?;
-    if nibbles.len() != NIBBLES_LENGTH {
-        return None;
-    }
-    let mut bits = 0;
-    for nibble in nibbles.rsplit('.') {
-        if nibble.len() != 1 {
-            return None;
-        }
-        bits = bits << 4 | u128::from_str_radix(nibble, 16).ok()?;
-    }
-    Some(Ipv6Addr::from_bits(bits).into())
-}
-
 /// Of an address's names, PTR gives the one that comes first here, and then in the alphabet.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 enum Preference {
     ClusterIp,
     Hostname,
-    HyphenatedAddress,
+    HeadlessEndpoint,
+    OtherEndpoint,
 }
 
 impl Zone {
@@ -152,42 +129,17 @@ impl Zone {
     }
 
     pub fn set(&mut self, name: &Name, entry: Option<Arc<Entry>>) {
-        self.remove(name);
-        let Some(entry) = entry.filter(|entry| entry.service.is_some()) else {
-            return;
+        let new = entry.filter(|entry| entry.service.is_some());
+        let old = match &new {
+            Some(new) => self.services.insert(name.clone(), new.clone()),
+            None => self.services.remove(name),
         };
-        for address in addresses(&entry) {
-            // Nearly every address has one name, and a Vec would make room for four.
-            let names = self
-                .by_address
-                .entry(address)
-                .or_insert_with(|| Vec::with_capacity(1));
-            names.push(name.clone());
-        }
-        *self
-            .services_in
-            .entry(name.namespace().to_owned())
-            .or_default() += 1;
-        self.services.insert(name.clone(), entry);
-    }
-
-    fn remove(&mut self, name: &Name) {
-        let Some(entry) = self.services.remove(name) else {
-            return;
-        };
-        for address in addresses(&entry) {
-            if let Some(names) = self.by_address.get_mut(&address) {
-                names.retain(|other| other != name);
-                if names.is_empty() {
-                    self.by_address.remove(&address);
-                }
-            }
-        }
-        if let Some(count) = self.services_in.get_mut(name.namespace()) {
-            *count -= 1;
-            if *count == 0 {
-                self.services_in.remove(name.namespace());
-            }
+        self.by_address.update(name, old.as_deref(), new.as_deref());
+        let count = self.services_in.entry(name.namespace().to_owned());
+        let count = count.or_default();
+        *count = *count + usize::from(new.is_some()) - usize::from(old.is_some());
+        if *count == 0 {
+            self.services_in.remove(name.namespace());
         }
     }
 
@@ -204,31 +156,41 @@ impl Zone {
         format!("{}.{}", label_of(endpoint), self.full_name(service))
     }
 
-    /// `name` is in lower case and has no final dot.
+    /// Finds the records of all types but SRV. `name` is in lower case and has no final dot.
     pub fn look_up(&self, name: &str) -> Lookup {
+        self.find(name, Wanted::Addresses)
+    }
+
+    /// Gives a Service's names their SRV records in place of their addresses.
+    pub fn look_up_srv(&self, name: &str) -> Lookup {
+        self.find(name, Wanted::Srv)
+    }
+
+    fn find(&self, name: &str, wanted: Wanted) -> Lookup {
         if let Some(address) = reversed_address(name) {
             return self.pointer(address);
         }
-        let labels: Vec<_> = match name.strip_suffix(&self.domain) {
+        let inner = match name.strip_suffix(&self.domain) {
             Some("") => return Lookup::Found(vec![Record::Apex]),
-            Some(inner) if inner.ends_with('.') => inner.split_terminator('.').collect(),
+            Some(inner) if let Some(inner) = inner.strip_suffix('.') => inner,
             _ => return Lookup::Elsewhere,
         };
-        match labels[..] {
+        if inner == NAME_SERVER {
+            return Lookup::Found(self.address.into_iter().map(Record::Address).collect());
+        }
+        match inner.split('.').collect::<Vec<_>>()[..] {
             ["dns-version"] => Lookup::Found(vec![Record::Text(SPECIFICATION)]),
             // A name with names below it exists, or resolvers would give up on all of them.
-            ["svc" | "pod"] | [_, "pod"] => Lookup::Found(Vec::new()),
+            ["svc" | "pod" | "dns"] | [_, "pod"] => Lookup::Found(Vec::new()),
             [namespace, "svc"] if self.services_in.contains_key(namespace) => {
                 Lookup::Found(Vec::new())
             }
-            [label, _, "pod"] => match address_in(label) {
-                Some(address) if self.is_in_ranges(address) => {
-                    Lookup::Found(vec![Record::Address(address)])
-                }
-                _ => Lookup::Missing,
-            },
+            // A hostNetwork pod has its node's address, so any address may be a pod's.
+            [label, _, "pod"] => {
+                found(address_in(label).into_iter().map(Record::Address).collect())
+            }
             [ref below @ .., service, namespace, "svc"] => {
-                self.of_service(&Name::new(namespace, service), below)
+                self.of_service(&Name::new(namespace, service), below, wanted)
             }
             _ => Lookup::Missing,
         }
@@ -239,7 +201,7 @@ impl Zone {
     }
 
     /// `below` has the labels to the left of the Service's own name.
-    fn of_service(&self, name: &Name, below: &[&str]) -> Lookup {
+    fn of_service(&self, name: &Name, below: &[&str], wanted: Wanted) -> Lookup {
         let Some(entry) = self.services.get(name) else {
             return Lookup::Missing;
         };
@@ -258,78 +220,84 @@ impl Zone {
                 .iter()
                 .any(|port| is_protocol(label, port.protocol))
         };
-        match *below {
-            [] => found(addresses(entry).into_iter().map(Record::Address).collect()),
+        let selection = match *below {
+            [] => Selection::All,
             // SRV names lie below this one.
-            [label] if has_protocol(label) => Lookup::Found(Vec::new()),
-            [label] => {
-                let address = address_in(label);
-                let records = ready(entry)
-                    .filter(|endpoint| {
-                        endpoint.hostname() == Some(label) || Some(endpoint.address) == address
-                    })
-                    .map(|endpoint| Record::Address(endpoint.address));
-                found(records.collect())
+            [label] if has_protocol(label) => return Lookup::Found(Vec::new()),
+            [label] => Selection::Endpoint(label, address_in(label)),
+            [port, protocol] => Selection::Port { port, protocol },
+            _ => return Lookup::Missing,
+        };
+        let of_endpoints = service.headless || matches!(selection, Selection::Endpoint(..));
+        let addresses = if of_endpoints {
+            selection.endpoint_addresses(entry)
+        } else {
+            selection.cluster_ips(service)
+        };
+        match wanted {
+            Wanted::Srv if addresses.is_empty() => Lookup::Missing,
+            Wanted::Srv if of_endpoints => {
+                Lookup::Found(self.endpoint_srv_records(name, entry, selection))
             }
-            [port, protocol] => {
-                let wanted = SrvLabels { port, protocol };
-                found(if service.headless {
-                    self.endpoint_srv_records(name, entry, &wanted)
-                } else {
-                    self.cluster_ip_srv_records(name, service, &wanted)
-                })
-            }
-            _ => Lookup::Missing,
+            Wanted::Srv => Lookup::Found(self.cluster_ip_srv_records(name, service, selection)),
+            Wanted::Addresses => found(addresses.into_iter().map(Record::Address).collect()),
         }
     }
 
+    /// Ports that differ only in their protocol share a record.
     fn cluster_ip_srv_records(
         &self,
         name: &Name,
         service: &Service,
-        wanted: &SrvLabels,
+        selection: Selection,
     ) -> Vec<Record> {
-        if service.cluster_ips.is_empty() {
-            return Vec::new();
-        }
-        service
-            .ports
-            .iter()
-            .filter(|port| wanted.matches(&port.name, port.protocol))
-            .map(|port| Record::Service {
-                port: port.port,
-                target: self.full_name(name),
-                addresses: service.cluster_ips.to_vec(),
-            })
-            .collect()
+        let ports = service.ports.iter();
+        let ports = ports.filter(|port| selection.has_port(&port.name, port.protocol));
+        let numbers: BTreeSet<_> = ports.map(|port| port.port).collect();
+        let record = |port| Record::Service {
+            port,
+            target: self.full_name(name),
+            addresses: service.cluster_ips.to_vec(),
+        };
+        numbers.into_iter().map(record).collect()
     }
 
     /// Endpoints with one hostname, such as a pod's two families, share a record.
-    fn endpoint_srv_records(&self, name: &Name, entry: &Entry, wanted: &SrvLabels) -> Vec<Record> {
-        let mut targets = BTreeMap::<_, Vec<IpAddr>>::new();
+    fn endpoint_srv_records(
+        &self,
+        name: &Name,
+        entry: &Entry,
+        selection: Selection,
+    ) -> Vec<Record> {
+        let mut targets = BTreeMap::<_, BTreeSet<IpAddr>>::new();
         for slice in entry.slices() {
-            let mut ports = slice.ports.iter();
-            let Some(port) = ports.find(|port| wanted.matches(&port.name, port.protocol)) else {
-                continue;
-            };
-            for endpoint in slice.endpoints.iter().filter(|endpoint| endpoint.ready) {
-                let key = (port.port, self.endpoint_name(name, endpoint));
-                targets.entry(key).or_default().push(endpoint.address);
+            let ports = slice.ports.iter();
+            let ports = ports.filter(|port| selection.has_port(&port.name, port.protocol));
+            let numbers: BTreeSet<_> = ports.map(|port| port.port).collect();
+            for endpoint in slice.endpoints.iter().filter(|it| selection.has(it)) {
+                if targets.len() >= MAX_SRV_RECORDS {
+                    break;
+                }
+                let target = self.endpoint_name(name, endpoint);
+                for port in &numbers {
+                    let addresses = targets.entry((target.clone(), *port)).or_default();
+                    addresses.insert(endpoint.address);
+                }
             }
         }
         targets
             .into_iter()
-            .map(|((port, target), addresses)| Record::Service {
+            .map(|((target, port), addresses)| Record::Service {
                 port,
                 target,
-                addresses,
+                addresses: addresses.into_iter().collect(),
             })
             .collect()
     }
 
     /// An address may have several names. PTR gives one, and always the same.
     fn pointer(&self, address: IpAddr) -> Lookup {
-        let services = self.by_address.get(&address).into_iter().flatten();
+        let services = self.by_address.services_with(address);
         let names = services.filter_map(|service| self.name_of_address(service, address));
         match names.min() {
             Some((_, name)) => Lookup::Found(vec![Record::Pointer(name)]),
@@ -338,31 +306,84 @@ impl Zone {
         }
     }
 
-    fn name_of_address(&self, service: &Name, address: IpAddr) -> Option<(Preference, String)> {
-        let entry = self.services.get(service)?;
-        if !entry.service.as_ref()?.headless {
-            return Some((Preference::ClusterIp, self.full_name(service)));
+    fn name_of_address(&self, name: &Name, address: IpAddr) -> Option<(Preference, String)> {
+        let entry = self.services.get(name)?;
+        let service = entry.service.as_ref()?;
+        if service.cluster_ips.contains(&address) {
+            return Some((Preference::ClusterIp, self.full_name(name)));
+        }
+        // Such a Service has no names below its own, whatever slices are left over.
+        if service.external_name.is_some() {
+            return None;
         }
         let endpoint = ready(entry).find(|endpoint| endpoint.address == address)?;
         let preference = match endpoint.hostname() {
+            _ if !service.headless => Preference::OtherEndpoint,
             Some(_) => Preference::Hostname,
-            None => Preference::HyphenatedAddress,
+            None => Preference::HeadlessEndpoint,
         };
-        Some((preference, self.endpoint_name(service, endpoint)))
+        Some((preference, self.endpoint_name(name, endpoint)))
     }
 }
 
-/// The first two labels of an SRV name, such as `_http` and `_tcp`.
-struct SrvLabels<'a> {
-    port: &'a str,
-    protocol: &'a str,
+#[derive(Clone, Copy)]
+enum Wanted {
+    Addresses,
+    Srv,
 }
 
-impl SrvLabels<'_> {
-    /// A port without a name has no SRV record.
-    fn matches(&self, port_name: &str, protocol: Protocol) -> bool {
-        !port_name.is_empty()
-            && self.port.strip_prefix('_') == Some(port_name)
-            && is_protocol(self.protocol, protocol)
+/// What the labels to the left of a Service's name pick from it.
+#[derive(Clone, Copy)]
+enum Selection<'a> {
+    All,
+    /// A label, and the address that it spells if it does.
+    Endpoint(&'a str, Option<IpAddr>),
+    /// Such as `_http` and `_tcp`.
+    Port {
+        port: &'a str,
+        protocol: &'a str,
+    },
+}
+
+impl Selection<'_> {
+    /// A port without a name cannot be picked by itself.
+    fn has_port(self, name: &str, its_protocol: Protocol) -> bool {
+        let Selection::Port { port, protocol } = self else {
+            return true;
+        };
+        !name.is_empty()
+            && port.strip_prefix('_') == Some(name)
+            && is_protocol(protocol, its_protocol)
+    }
+
+    /// A headless Service needs no ports to have addresses.
+    fn has_any<'a>(self, mut ports: impl Iterator<Item = (&'a str, Protocol)>) -> bool {
+        !matches!(self, Selection::Port { .. })
+            || ports.any(|(name, protocol)| self.has_port(name, protocol))
+    }
+
+    fn has(self, endpoint: &Endpoint) -> bool {
+        let Selection::Endpoint(label, address) = self else {
+            return endpoint.ready;
+        };
+        endpoint.ready && (endpoint.hostname() == Some(label) || Some(endpoint.address) == address)
+    }
+
+    fn cluster_ips(self, service: &Service) -> Vec<IpAddr> {
+        if self.has_any(service.ports.iter().map(|it| (&*it.name, it.protocol))) {
+            service.cluster_ips.to_vec()
+        } else {
+            Vec::new()
+        }
+    }
+
+    fn endpoint_addresses(self, entry: &Entry) -> Vec<IpAddr> {
+        entry
+            .slices()
+            .filter(|slice| self.has_any(slice.ports.iter().map(|it| (&*it.name, it.protocol))))
+            .flat_map(|slice| &slice.endpoints)
+            .filter(|endpoint| self.has(endpoint))
+            .map(|endpoint| endpoint.address)
+            .collect()
     }
 }
