@@ -94,6 +94,7 @@ fn connections_and_ports_leave_the_agent_descriptors(world: &World) {
         .collect();
     let socket = |_| UnixStream::connect(world.path("n1/agent.sock")).unwrap();
     let silent: Vec<_> = (0..100).map(socket).collect();
+    assert!(daemon.descriptors() < 160, "{}", daemon.descriptors());
     for port in [10256, checks[0]] {
         assert!(answers(world, &node, at(port)));
     }
