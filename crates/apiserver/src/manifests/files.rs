@@ -18,6 +18,11 @@ pub fn files_at(path: &Path) -> io::Result<Vec<PathBuf>> {
     if path == STDIN || !path.is_dir() {
         return Ok(vec![path.to_owned()]);
     }
+    if path.join("Chart.yaml").exists() {
+        return Err(io::Error::other(
+            "this is a Helm chart; render it with `helm template`",
+        ));
+    }
     let mut files = fs::read_dir(path)?
         .map(|entry| Ok(entry?.path()))
         .collect::<io::Result<Vec<_>>>()?;
@@ -30,17 +35,25 @@ pub fn files_at(path: &Path) -> io::Result<Vec<PathBuf>> {
 pub fn documents_in(file: &Path) -> Result<Vec<Document>, ManifestError> {
     let text = separate_json_values(read_text(file)?);
     marline_yaml::parse_with_repeats(&text, Limits::FILE).map_err(|YamlError { line, cause }| {
-        let mut lines = text.lines();
-        let is_template = lines
-            .nth((line as usize).saturating_sub(1))
-            .is_some_and(|it| it.contains("{{"));
-        let hint = if is_template {
-            "; if this is a chart, render it with `helm template`"
-        } else {
-            ""
-        };
-        error_in(file, Some(line), format_args!("{cause}{hint}"))
+        error_in(
+            file,
+            Some(line),
+            format_args!("{cause}{}", hint(&text, line)),
+        )
     })
+}
+
+/// For the causes that the parser's own words do not give away. It may notice one a line late.
+fn hint(text: &str, line: u64) -> &'static str {
+    let near = text.lines().skip((line as usize).saturating_sub(2)).take(2);
+    let near: String = near.collect();
+    if near.contains("{{") {
+        "; if this is a chart, render it with `helm template`"
+    } else if near.contains('\u{a0}') {
+        "; replace the no-break space on this line or the one before with a plain space"
+    } else {
+        ""
+    }
 }
 
 /// kubectl takes JSON objects that simply follow each other, as `jq` prints them. They become the

@@ -132,6 +132,7 @@ fn a_refusal_names_the_next_step() {
         &[
             (DEPLOYMENT, "--skip-unserved"),
             ("", "nothing to apply"),
+            ("apiVersion:\u{a0}v1\nkind: Service\n", "no-break space"),
             ("# a comment\n---\n", "subfolders are not read"),
             (
                 "{apiVersion: v1, kind: List, items: []}",

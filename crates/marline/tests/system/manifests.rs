@@ -13,8 +13,12 @@ fn a_rendered_chart_gives_the_lab_its_services(world: &World) {
     sh("helm create web; helm template shop web > shop.yaml").ok();
     sh("marline lab --nodes 1 -f shop.yaml -- true")
         .fails_with(&["shop.yaml, line", "--skip-unserved"]);
-    sh("marline lab --nodes 1 -f web/templates --skip-unserved -- true")
+    for folder in ["web", "web/templates"] {
+        sh(&format!(
+            "marline lab --nodes 1 -f {folder} --skip-unserved -- true"
+        ))
         .fails_with(&["helm template"]);
+    }
 
     world.write(
         "policy.yaml",
