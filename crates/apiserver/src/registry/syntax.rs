@@ -113,7 +113,10 @@ pub fn parse_cidr(text: &str) -> Option<IpNet> {
     let (address, length) = text
         .split_once('/')
         .filter(|(_, length)| !length.starts_with('+'))?;
-    IpNet::new(parse_lenient(address)?, length.parse().ok()?).ok()
+    let (parsed, length) = (parse_lenient(address)?, length.parse::<u8>().ok()?);
+    // The length of an IPv4-mapped range counts the 96 bits before the IPv4 address.
+    let is_mapped = parsed.is_ipv4() && address.contains(':');
+    IpNet::new(parsed, length.checked_sub(if is_mapped { 96 } else { 0 })?).ok()
 }
 
 impl FieldErrors {

@@ -79,6 +79,21 @@ mod tests {
     }
 
     #[test]
+    fn ipv4_mapped_addresses_and_ranges_are_ipv4() {
+        let spec = json!({
+            "type": "LoadBalancer",
+            "clusterIPs": ["::ffff:10.96.0.2"],
+            "loadBalancerSourceRanges": ["::ffff:192.0.2.0/120"],
+        });
+        let service = decode::<Service>(json!({"spec": spec})).slim.unwrap();
+        let ranges = service.exposure.unwrap().source_ranges.unwrap();
+        assert_eq!(
+            format!("{:?} {ranges:?}", service.cluster_ips),
+            "[10.96.0.2] [192.0.2.0/24]"
+        );
+    }
+
+    #[test]
     fn an_unreadable_object_keeps_its_name() {
         let service = decode::<Service>(json!({"spec": {"ports": 7}}));
         assert_eq!(
