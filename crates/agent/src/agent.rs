@@ -92,8 +92,8 @@ impl Agent {
     }
 
     /// For the main loop alone, which has to pass on every delta.
-    pub fn take_delta(&self) -> PlanDelta {
-        self.planner.borrow_mut().plan()
+    pub fn take_delta(&self, plan: fn(&mut NodePlanner) -> PlanDelta) -> PlanDelta {
+        plan(&mut self.planner.borrow_mut())
     }
 
     /// For the main loop alone.

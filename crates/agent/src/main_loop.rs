@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 use marline_client::{Backoff, kinds};
 use marline_dataplane::{Applied, Dataplane};
 use marline_model::finding::{Code, Finding, Reporter, Topic};
+use marline_model::plan::{NodePlanner, PlanDelta};
 use marline_model::{dns, node};
 use tokio::io::unix::AsyncFd;
 use tokio::task::spawn_local;
@@ -42,8 +43,10 @@ pub struct MainLoop {
     questions: Vec<Question>,
     backoff: Backoff,
     route_backoff: Backoff,
-    /// After a failed commit, nothing is written before this.
+    /// After a failed commit, only the filters are written before this.
     paused_until: Option<Instant>,
+    /// The kernel has refused those too, so they wait as well.
+    filters_refused: bool,
     retry_at: Option<Instant>,
 }
 
@@ -59,6 +62,7 @@ impl MainLoop {
             backoff: Backoff::default(),
             route_backoff: Backoff::default(),
             paused_until: None,
+            filters_refused: false,
             retry_at: None,
         }
     }
@@ -90,6 +94,11 @@ impl MainLoop {
             if self.paused_until.is_none() {
                 // A failure has become a finding, and is retried.
                 let _ = self.apply(started);
+            } else if !self.filters_refused {
+                self.apply_filters();
+            }
+            if self.consumers.dataplane.take_firewall_change() {
+                self.firewalls.note_change();
             }
             self.answer_questions();
             agent.status.note_busy(None);
@@ -100,6 +109,9 @@ impl MainLoop {
     /// Passes on what other software has changed in the kernel to the sources that read it.
     fn observe_kernel(&mut self) {
         let seen = self.consumers.dataplane.observe();
+        if seen.filters {
+            self.apply_filters();
+        }
         if let Some(ipam) = &self.consumers.ipam {
             for link in &seen.removed_pod_links {
                 ipam.release_if_gone(link);
@@ -111,15 +123,26 @@ impl MainLoop {
         if seen.host {
             self.host.note_change();
         }
-        if seen.firewall {
-            self.firewalls.note_change();
-        }
+    }
+
+    /// Writes NetworkPolicy and the other filters ahead of all else. `apply` reports a failure.
+    pub fn apply_filters(&mut self) {
+        let policy = || self.agent.planner().policy_snapshot();
+        self.filters_refused = self.consumers.dataplane.apply_filters(&policy).is_err();
     }
 
     /// Hands the consumers what follows from the recorded inputs. Writes nothing to the kernel.
     pub fn plan(&mut self) {
+        self.hand_out(self.agent.take_delta(NodePlanner::plan));
+    }
+
+    /// As `plan`, for the time when the Services have not all been listed.
+    pub fn plan_pod_network(&mut self) {
+        self.hand_out(self.agent.take_delta(NodePlanner::plan_pod_network));
+    }
+
+    fn hand_out(&mut self, delta: PlanDelta) {
         let (agent, consumers) = (&self.agent, &mut self.consumers);
-        let delta = agent.take_delta();
         consumers.dataplane.record(&delta);
         if let Some(update) = &delta.node {
             announce_node(agent, update);
@@ -180,7 +203,9 @@ impl MainLoop {
     pub fn apply(&mut self, started: Instant) -> Result<(), marline_dataplane::Error> {
         let status = &self.agent.status;
         status.metrics.note_queued();
-        let outcome = self.consumers.dataplane.apply();
+        let policy = || self.agent.planner().policy_snapshot();
+        let outcome = self.consumers.dataplane.apply(&policy);
+        self.filters_refused = false;
         let fix = "The last good rules stay, and the agent keeps trying.";
         let finding = outcome
             .as_ref()

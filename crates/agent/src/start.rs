@@ -1,5 +1,5 @@
-//! Start-up, in order. Nothing is written to the kernel until every watch has listed its kind,
-//! because a plan from half the objects would delete good rules.
+//! Start-up, in order. No table is written until every watch that it follows from has listed its
+//! kind, because a plan from half the objects would delete good rules.
 
 use std::net::IpAddr;
 use std::rc::Rc;
@@ -11,7 +11,7 @@ use marline_cni::protocol::SOCKET;
 use marline_dataplane::host::read_host;
 use marline_dataplane::{Dataplane, kube_proxy, requirements};
 use marline_model::config::{Config, DnsConfig, PodsConfig};
-use marline_model::net::Encapsulation;
+use marline_model::net::{Encapsulation, PODS_TABLE, POLICY_TABLE};
 use marline_model::plan::Input;
 use marline_netlink::nftables::Nftables;
 use marline_netlink::sysctl;
@@ -24,6 +24,7 @@ use crate::error::Error;
 use crate::exclusion::take_charge;
 use crate::ipam::{self, Ipam};
 use crate::main_loop::{Consumers, MainLoop};
+use crate::sources::api::{SERVICES, SLICES};
 use crate::status::{self, HealthChecks, Status};
 use crate::threads::background;
 use crate::{api_writes, memory, sources};
@@ -70,10 +71,17 @@ async fn start(agent: &Rc<Agent>, status_runtime: Handle) -> Result<MainLoop, Er
     let mut main_loop = MainLoop::new(agent.clone(), consumers);
     let synced = || agent.until(|_| agent.unsynced.borrow().is_empty());
     sources::api::start(agent);
-    synced().await;
     if let Some(pods) = &agent.config.pods {
-        join_cluster(agent, pods).await?;
+        pod_network_synced(agent).await;
+        if has_unguarded_pods(agent, &mut main_loop.consumers.dataplane)? {
+            join_cluster(agent, pods).await?;
+            restore_filters(agent, &mut main_loop).await;
+        } else {
+            synced().await;
+            join_cluster(agent, pods).await?;
+        }
     }
+    synced().await;
     main_loop.plan();
     // Policies may have called for the pods of other nodes.
     synced().await;
@@ -100,6 +108,32 @@ async fn start(agent: &Rc<Agent>, status_runtime: Handle) -> Result<MainLoop, Er
     memory::release();
     tracing::info!("node {} is ready", agent.name());
     Ok(main_loop)
+}
+
+async fn pod_network_synced(agent: &Agent) {
+    let of_services = |label: &&str| [SERVICES, SLICES].contains(label);
+    agent
+        .until(|_| agent.unsynced.borrow().iter().all(of_services))
+        .await;
+}
+
+/// Whether a table that running pods need was deleted while no agent ran.
+fn has_unguarded_pods(agent: &Agent, dataplane: &mut Dataplane) -> Result<bool, Error> {
+    let planner = agent.planner();
+    let leases = || planner.pods().leases().iter();
+    let mut names = leases().filter_map(|(_, lease)| lease.pod.as_ref());
+    let has_policies = names.any(|pod| planner.has_policies_in(pod.namespace()));
+    let lacks_pod_table = leases().next().is_some() && !dataplane.has_table(PODS_TABLE)?;
+    Ok(lacks_pod_table || has_policies && !dataplane.has_table(POLICY_TABLE)?)
+}
+
+/// A large cluster's Services take seconds to list, and the filters do not need them.
+async fn restore_filters(agent: &Agent, main_loop: &mut MainLoop) {
+    main_loop.plan_pod_network();
+    // Policies may have called for the pods of other nodes.
+    pod_network_synced(agent).await;
+    main_loop.plan_pod_network();
+    main_loop.apply_filters();
 }
 
 async fn open_consumers(agent: &Rc<Agent>, runtime: Handle) -> Result<Consumers, Error> {

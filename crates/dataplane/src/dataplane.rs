@@ -6,23 +6,19 @@ use std::os::fd::{AsFd, BorrowedFd};
 use std::time::{Duration, Instant};
 
 use marline_model::plan::PlanDelta;
+use marline_model::policy::Snapshot;
 use marline_netlink::Error;
-use marline_netlink::nftables::{self, Batch, Nftables};
 use marline_netlink::route::{self, Routing};
 
 use crate::conntrack::{Cleaner, Job};
-use crate::desired::DesiredState;
+use crate::desired::{DesiredState, Part};
 use crate::fast_path::FastPath;
 use crate::monitor::{self, Observed};
-
-/// The kernel builds a notification for each change while anyone listens. From this many bytes on,
-/// not listening makes a batch markedly faster.
-const LARGE_BATCH: usize = 128 << 10;
+use crate::rule_writer::RuleWriter;
 
 pub struct Dataplane {
-    nftables: Nftables,
+    rules: RuleWriter,
     routing: Routing,
-    rule_monitor: nftables::Monitor,
     route_monitor: route::Monitor,
     desired: DesiredState,
     fast_path: FastPath,
@@ -30,7 +26,6 @@ pub struct Dataplane {
     /// Whether an `apply` has succeeded. What the first one writes is not a repair.
     started: bool,
     /// Other software may have changed them, so whatever the next resync writes is a repair.
-    rules_disturbed: bool,
     routes_disturbed: bool,
 }
 
@@ -69,20 +64,16 @@ pub struct Applied {
 impl Dataplane {
     /// `services` and `pods` say which parts this process is in charge of.
     pub fn open(services: bool, pods: bool) -> Result<Self, Error> {
-        let mut nftables = Nftables::open()?;
+        let rules = RuleWriter::open()?;
         let routing = Routing::open()?;
-        // A first request fails early if the process lacks the rights, or the kernel nftables.
-        nftables.generation()?;
         Ok(Dataplane {
-            rule_monitor: monitor::open_for_rules(&nftables)?,
             route_monitor: route::Monitor::open(&routing)?,
-            nftables,
+            rules,
             routing,
             desired: DesiredState::new(services, pods),
             fast_path: FastPath::default(),
             conntrack: Cleaner::start()?,
             started: false,
-            rules_disturbed: false,
             routes_disturbed: false,
         })
     }
@@ -130,19 +121,30 @@ impl Dataplane {
 
     /// When one of these is readable, call [`Dataplane::observe`].
     pub fn monitors(&self) -> [BorrowedFd<'_>; 2] {
-        [self.rule_monitor.as_fd(), self.route_monitor.as_fd()]
+        [self.rules.monitor(), self.route_monitor.as_fd()]
     }
 
     /// Reads the kernel's notifications. The next `apply` repairs what of marline's was touched.
     pub fn observe(&mut self) -> Observed {
-        let mut seen = Observed::default();
-        self.rules_disturbed |=
-            monitor::drain_rules(&mut self.rule_monitor, &mut self.desired, &mut seen);
+        let mut seen = Observed {
+            filters: self.rules.observe(&mut self.desired),
+            ..Observed::default()
+        };
         let routes = self.desired.pod_network.as_mut().map(|it| &mut it.routes);
         if monitor::drain_routes(&mut self.route_monitor, routes, &mut seen) {
             self.resync_routes();
         }
         seen
+    }
+
+    /// Whether another firewall's rules may have changed since the last call.
+    pub fn take_firewall_change(&mut self) -> bool {
+        std::mem::take(&mut self.rules.firewall_changed)
+    }
+
+    /// Whether the kernel has a table of this name, in any family.
+    pub fn has_table(&mut self, name: &str) -> Result<bool, Error> {
+        self.rules.has_table(name)
     }
 
     /// Makes the next `apply` read all routes back, and repair those that differ.
@@ -154,11 +156,16 @@ impl Dataplane {
     }
 
     /// After an error the kernel has its last good rules, and the next call starts by reading them.
-    pub fn apply(&mut self) -> Result<Applied, Error> {
-        let mut applied = Applied::default();
-        if let Err(error) = self.apply_rules(&mut applied) {
-            self.resync_rules();
-            return Err(error);
+    /// `policy` is called only if connections may have got past NetworkPolicy.
+    pub fn apply(&mut self, policy: &dyn Fn() -> Snapshot) -> Result<Applied, Error> {
+        self.write_rules(Part::Services, policy)?;
+        let rules = std::mem::take(&mut self.rules.outcome);
+        let mut applied = Applied {
+            kernel_time: rules.kernel_time,
+            ..Applied::default()
+        };
+        if rules.repaired && self.started {
+            applied.repaired.push(Repaired::Rules);
         }
         self.apply_routes(&mut applied);
         self.fast_path.apply();
@@ -167,59 +174,19 @@ impl Dataplane {
         Ok(applied)
     }
 
-    fn resync_rules(&mut self) {
-        for table in self.desired.tables() {
-            table.request_resync();
-        }
-    }
-
-    fn pending_rules(&mut self) -> Result<Batch, Error> {
-        let mut batch = Batch::default();
-        for table in self.desired.tables() {
-            table.resync_if_requested(&mut self.nftables, &mut batch)?;
-            table.write(&mut batch);
-        }
-        self.desired.write_cleanup(&mut batch);
-        Ok(batch)
-    }
-
-    fn apply_rules(&mut self, applied: &mut Applied) -> Result<(), Error> {
-        let batch = self.pending_rules()?;
-        let changed = !batch.is_empty();
-        let start = Instant::now();
-        if batch.size() < LARGE_BATCH {
-            self.nftables.commit(batch)?;
-        } else {
-            self.commit_without_listening(batch)?;
-        }
-        applied.kernel_time += start.elapsed();
-        if std::mem::take(&mut self.rules_disturbed) && changed && self.started {
-            applied.repaired.push(Repaired::Rules);
-        }
+    /// The first step of [`Dataplane::apply`] alone: the policy table and the pod table.
+    pub fn apply_filters(&mut self, policy: &dyn Fn() -> Snapshot) -> Result<(), Error> {
+        self.write_rules(Part::Pods, policy)?;
+        self.fast_path.apply();
         Ok(())
     }
 
-    /// If anyone else committed meanwhile, it is not known what they changed, so a resync follows.
-    fn commit_without_listening(&mut self, batch: Batch) -> Result<(), Error> {
-        let before = self.foreign_commits()?;
-        self.rule_monitor.listen(false)?;
-        let committed = self.nftables.commit(batch);
-        self.rule_monitor.listen(true)?;
-        committed?;
-        if self.foreign_commits()? != before {
-            self.resync_rules();
-            let repairs = self.pending_rules()?;
-            self.nftables.commit(repairs)?;
-        }
-        Ok(())
-    }
-
-    /// The ruleset's generation counts everyone's commits.
-    fn foreign_commits(&mut self) -> Result<u32, Error> {
-        Ok(self
-            .nftables
-            .generation()?
-            .wrapping_sub(self.nftables.commits()))
+    fn write_rules(&mut self, last: Part, policy: &dyn Fn() -> Snapshot) -> Result<(), Error> {
+        let cut_denied = || {
+            let job = Job::FlushDenied(Box::new(policy()));
+            self.conntrack.send(vec![job]);
+        };
+        self.rules.write(&mut self.desired, last, &cut_denied)
     }
 
     fn apply_routes(&mut self, applied: &mut Applied) {

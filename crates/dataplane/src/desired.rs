@@ -20,6 +20,19 @@ pub struct PodNetwork {
     pub routes: Routes,
 }
 
+/// A table, in both families. They are written in this order, so that a pod is never connected
+/// before it is isolated, and the filters never wait for the Services.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Part {
+    Policy,
+    Pods,
+    Services,
+}
+
+impl Part {
+    pub const ALL: [Part; 3] = [Part::Policy, Part::Pods, Part::Services];
+}
+
 /// A part that is left to other software is `None`, and its tables are neither read nor written.
 pub struct DesiredState {
     services: Option<PerFamily<ServiceTable>>,
@@ -65,16 +78,20 @@ impl DesiredState {
         }
     }
 
-    /// All tables, in the order in which they are written. Policy is first, so that a batch that is
-    /// split never connects a pod before it isolates it.
-    pub fn tables(&mut self) -> impl Iterator<Item = &mut Table> {
-        let pod_network = self.pod_network.iter_mut().flat_map(|network| {
-            let policy = network.policy.both_mut().map(|it| &mut it.table);
-            let pods = network.tables.both_mut().map(|it| &mut it.table);
-            policy.into_iter().chain(pods)
-        });
-        let services = self.services.iter_mut().flat_map(PerFamily::both_mut);
-        pod_network.chain(services.map(|it| &mut it.table))
+    pub fn tables_of(&mut self, part: Part) -> impl Iterator<Item = &mut Table> {
+        let (network, services) = (self.pod_network.as_mut(), self.services.as_mut());
+        let tables = match part {
+            Part::Policy => network.map(|it| it.policy.both_mut().map(|it| &mut it.table)),
+            Part::Pods => network.map(|it| it.tables.both_mut().map(|it| &mut it.table)),
+            Part::Services => services.map(|it| it.both_mut().map(|it| &mut it.table)),
+        };
+        tables.into_iter().flatten()
+    }
+
+    /// Those that isolate some pod.
+    pub fn policy_tables(&self) -> impl Iterator<Item = &PolicyTable> {
+        let tables = self.pod_network.iter().flat_map(|it| it.policy.both());
+        tables.filter(|table| table.isolates_pods())
     }
 
     /// Adds to `batch` what may be removed only after all tables have been written.

@@ -18,6 +18,7 @@ mod policy;
 pub mod requirements;
 pub mod reset;
 mod routing;
+mod rule_writer;
 mod services;
 #[cfg(test)]
 mod snapshots;

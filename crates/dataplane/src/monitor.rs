@@ -4,10 +4,9 @@ use std::net::IpAddr;
 
 use marline_model::net::{POD_LINK_PREFIX, ROUTE_OWNER, TABLES};
 use marline_model::node::host::is_cluster_link;
-use marline_netlink::nftables;
+use marline_netlink::nftables::{self, TableId};
 use marline_netlink::route::{self, Change, MAIN_TABLE, Route};
 
-use crate::desired::DesiredState;
 use crate::routing::Routes;
 use crate::services::AFFINITY;
 
@@ -16,8 +15,8 @@ use crate::services::AFFINITY;
 pub struct Observed {
     /// The host's addresses or routes may have changed.
     pub host: bool,
-    /// Another firewall's rules may have changed.
-    pub firewall: bool,
+    /// The policy table or the pod table may have changed.
+    pub filters: bool,
     pub removed_pod_links: Vec<String>,
     /// Notifications were lost, so any pod link may be gone.
     pub overrun: bool,
@@ -41,33 +40,34 @@ pub fn open_for_rules(
     Ok(monitor)
 }
 
-/// Requests a resync of each of marline's tables that may have changed. Returns whether any has.
-pub fn drain_rules(
-    monitor: &mut nftables::Monitor,
-    desired: &mut DesiredState,
-    seen: &mut Observed,
-) -> bool {
+/// What other software has done to the ruleset.
+pub struct RuleChanges {
+    /// Those of marline's tables that it changed.
+    pub touched: Vec<TableId>,
+    /// It may have changed another firewall's rules.
+    pub firewall: bool,
+    /// Notifications were lost, so it may have changed any table.
+    pub overrun: bool,
+}
+
+pub fn drain_rules(monitor: &mut nftables::Monitor) -> RuleChanges {
+    let mut firewall = false;
     let mut touched = Vec::new();
     let drained = monitor.drain(|change| {
         // The conntrack thread deletes affinity entries through a socket of its own.
         let is_affinity = change.elements_of.as_deref() == Some(&AFFINITY.name);
         if !TABLES.contains(&change.table.name.as_str()) {
-            seen.firewall |= change.elements_of.is_none();
+            firewall |= change.elements_of.is_none();
         } else if !is_affinity && !touched.contains(&change.table) {
             touched.push(change.table);
         }
     });
     let overrun = drained.is_err();
-    seen.firewall |= overrun;
-
-    let mut disturbed = false;
-    for table in desired.tables() {
-        if overrun || touched.contains(&table.id) {
-            table.request_resync();
-            disturbed = true;
-        }
+    RuleChanges {
+        touched,
+        firewall: firewall || overrun,
+        overrun,
     }
-    disturbed
 }
 
 /// Returns whether marline's routes need a resync. Without `routes`, it has none.

@@ -14,7 +14,7 @@ use crate::uapi::netlink::NLM_F_DUMP;
 use crate::uapi::structs::nfgenmsg;
 use crate::{Error, Family, nfnetlink};
 
-/// One conntrack entry.
+/// One conntrack entry. In a protocol without ports they are 0.
 #[derive(Debug, Clone)]
 pub struct Flow {
     pub protocol: u8,
@@ -77,7 +77,7 @@ impl Conntrack {
             .map_err(|error| error.during("reach connection tracking"))
     }
 
-    /// The flows with ports that `keep` accepts. The kernel walks its whole table for this.
+    /// The flows that `keep` accepts. The kernel walks its whole table for this.
     pub fn flows(
         &mut self,
         family: Family,
@@ -137,7 +137,7 @@ fn parse_tuple(tuple: Attributes) -> Option<Tuple> {
     let (addresses, ports) = (tuple.nested(CTA_TUPLE_IP), tuple.nested(CTA_TUPLE_PROTO));
     let end = |v4, v6, port| {
         let address = addresses.address(v4).or(addresses.address(v6))?;
-        Some(SocketAddr::new(address, ports.be16(port)?))
+        Some(SocketAddr::new(address, ports.be16(port).unwrap_or(0)))
     };
     Some(Tuple {
         source: end(CTA_IP_V4_SRC, CTA_IP_V6_SRC, CTA_PROTO_SRC_PORT)?,

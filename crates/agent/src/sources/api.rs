@@ -15,6 +15,9 @@ use tokio::task::JoinHandle;
 use crate::agent::Agent;
 use crate::api_writes::events::{self, Subject};
 
+pub const SERVICES: &str = "services";
+pub const SLICES: &str = "slices";
+
 const ALL: &str = "";
 const NOT_HEADLESS: &str = "labelSelector=%21service.kubernetes.io%2Fheadless";
 
@@ -36,8 +39,8 @@ pub fn start(agent: &Rc<Agent>) {
         } else {
             NOT_HEADLESS
         };
-        watch::<Service>(agent, "services", ALL, Input::Service);
-        watch::<EndpointSlice>(agent, "slices", slices, Input::EndpointSlice);
+        watch::<Service>(agent, SERVICES, ALL, Input::Service);
+        watch::<EndpointSlice>(agent, SLICES, slices, Input::EndpointSlice);
     }
     let Some(pods) = &config.pods else { return };
     let local = format!("fieldSelector=spec.nodeName%3D{own}");

@@ -105,7 +105,7 @@ pub fn flush_addresses(
     Ok(())
 }
 
-fn delete(
+pub fn delete(
     conntrack: &mut Conntrack,
     family: IpFamily,
     filter: Filter,

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use marline_model::net::Protocol;
 use marline_model::objects::Name;
 use marline_model::pods::HostPortChange;
+use marline_model::policy::Snapshot;
 use marline_model::services::{Backends, Dispatch, Frontend, FrontendType, Targets};
 
 pub enum Job {
@@ -21,6 +22,8 @@ pub enum Job {
     ResyncAffinity,
     /// Delete every connection from or to these addresses.
     FlushAddresses(Vec<IpAddr>),
+    /// Delete every connection that these policies deny.
+    FlushDenied(Box<Snapshot>),
     /// Call this once the urgent part of all earlier jobs is done.
     Notify(Box<dyn FnOnce() + Send>),
 }

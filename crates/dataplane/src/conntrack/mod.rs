@@ -5,6 +5,7 @@
 
 mod affinity;
 mod changes;
+mod denied;
 mod flows;
 mod job;
 mod tuning;

@@ -16,8 +16,8 @@ use marline_netlink::{Errno, Error};
 
 use super::affinity::{self, Scope};
 use super::changes::Changes;
-use super::flows;
 use super::job::Job;
+use super::{denied, flows};
 
 /// The delayed pass comes this long after a change, so that a reply that is on its way still finds
 /// its connection.
@@ -104,6 +104,7 @@ impl Worker {
         let mut udp_changed = false;
         let mut affinity_scope = None;
         let mut addresses = HashSet::new();
+        let mut policy = None;
         let mut callbacks = Vec::new();
         for job in queue.try_iter().flatten() {
             match job {
@@ -124,8 +125,12 @@ impl Worker {
                 }
                 Job::ResyncAffinity => affinity_scope = Some(Scope::All),
                 Job::FlushAddresses(more) => addresses.extend(more),
+                Job::FlushDenied(latest) => policy = Some(latest),
                 Job::Notify(callback) => callbacks.push(callback),
             }
+        }
+        if let Some(policy) = policy {
+            warn_on_error(denied::flush(&mut self.conntrack, &policy));
         }
         if let Some(scope) = affinity_scope {
             warn_on_error(affinity::delete_stale(

@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 
 use marline_model::node::Network;
-use marline_model::policy::{Direction, Update};
+use marline_model::policy::Update;
 use marline_netlink::sysctl;
 
 use super::attacher::Attacher;
@@ -67,9 +67,7 @@ impl FastPath {
 
     pub fn update_policy(&mut self, update: &Update) {
         for (link, policy) in &update.pods {
-            let rules = |direction| policy.as_ref().and_then(|policy| policy.rules(direction));
-            let is_isolated = Direction::BOTH.into_iter().any(|it| rules(it).is_some());
-            self.changed |= set_member(&mut self.plan.isolated, link, is_isolated);
+            self.changed |= set_member(&mut self.plan.isolated, link, policy.is_some());
         }
     }
 

@@ -9,6 +9,8 @@ use super::table::Table;
 // The bits of `ct state`, from `linux/netfilter/nf_conntrack_common.h`.
 const IP_CT_ESTABLISHED: u32 = 0;
 const IP_CT_RELATED: u32 = 1;
+const IP_CT_NEW: u32 = 2;
+pub const NF_CT_STATE_NEW_BIT: u32 = nf_ct_state_bit(IP_CT_NEW);
 pub const NF_CT_STATE_INVALID_BIT: u32 = 1 << 0;
 pub const NF_CT_STATE_UNTRACKED_BIT: u32 = 1 << 6;
 
@@ -41,12 +43,14 @@ pub fn each_protocol(table: &Table) -> [Rule; 3] {
     Protocol::ALL.map(|protocol| table.rule().protocol(protocol.number()))
 }
 
-pub fn accept_established(table: &Table) -> Rule {
+/// The start of a rule for the packets of known connections.
+pub fn established(table: &Table) -> Rule {
     let states = nf_ct_state_bit(IP_CT_ESTABLISHED) | nf_ct_state_bit(IP_CT_RELATED);
-    table
-        .rule()
-        .has_bits(Field::CtState, states)
-        .then(Verdict::Accept)
+    table.rule().has_bits(Field::CtState, states)
+}
+
+pub fn accept_established(table: &Table) -> Rule {
+    established(table).then(Verdict::Accept)
 }
 
 /// Rules for the start of a DNAT chain. They end it for packets that arrive on a link where their

@@ -6,14 +6,18 @@ use ipnet::Ipv6Net;
 use marline_model::net::IpFamily;
 use marline_model::policy::Direction;
 use marline_netlink::nftables::Field::{Destination, InputLink, OutputLink};
-use marline_netlink::nftables::{HookPoint, Rule, Set, SetKind, Verdict};
+use marline_netlink::nftables::{HookPoint, Rule, RuleInfo, Set, SetKind, Values, Verdict};
 
+use super::picked_up;
 use crate::nftables::Table;
 use crate::nftables::hooks::{FILTER_PRIORITY, filter};
-use crate::nftables::rules::accept_established;
 
 static INGRESS: Set = Set::new("ingress", &[OutputLink], SetKind::VerdictMap);
 static EGRESS: Set = Set::new("egress", &[InputLink], SetKind::VerdictMap);
+
+const FORWARD_EGRESS: &str = "forward-egress";
+const FORWARD_INGRESS: &str = "forward-ingress";
+const INPUT_EGRESS: &str = "input-egress";
 
 const IPPROTO_ICMPV6: u8 = 58;
 const LINK_LOCAL_UNICAST: Ipv6Net =
@@ -44,22 +48,44 @@ pub fn add_to(table: &mut Table) {
     // that it is reached from, so each direction has its own.
     let egress = filter(HookPoint::Forward, FILTER_PRIORITY + 1);
     let ingress = filter(HookPoint::Forward, FILTER_PRIORITY + 2);
-    table.set_chain("forward-egress", egress, enforce(table, Direction::Egress));
-    table.set_chain(
-        "forward-ingress",
-        ingress,
-        enforce(table, Direction::Ingress),
-    );
+    table.set_chain(FORWARD_EGRESS, egress, enforce(table, Direction::Egress));
+    table.set_chain(FORWARD_INGRESS, ingress, enforce(table, Direction::Ingress));
 
     let mut to_host = accept_neighbour_discovery(table);
     to_host.extend(enforce(table, Direction::Egress));
     let input = filter(HookPoint::Input, FILTER_PRIORITY + 1);
-    table.set_chain("input-egress", input, to_host);
+    table.set_chain(INPUT_EGRESS, input, to_host);
+
+    // No policy binds the node, but its packet may be the answer to a pod that is bound.
+    let output = filter(HookPoint::Output, FILTER_PRIORITY + 1);
+    let from_host = vec![picked_up::mark_rule(table, OutputLink)];
+    table.set_chain("output", output, from_host);
+    picked_up::add_to(table);
+}
+
+/// Whether `rules`, which were read from the kernel, send packets to the pods' chains.
+pub fn are_among(rules: &[RuleInfo]) -> bool {
+    let looks_up_pod = |rule: &RuleInfo| {
+        let mut conditions = rule.conditions.iter();
+        conditions.any(|it| matches!(it.values, Values::InVerdictMap(_)))
+    };
+    let has_lookup = |chain| rules.iter().any(|it| it.chain == chain && looks_up_pod(it));
+    [FORWARD_EGRESS, FORWARD_INGRESS, INPUT_EGRESS]
+        .into_iter()
+        .all(has_lookup)
 }
 
 fn enforce(table: &Table, direction: Direction) -> Vec<Rule> {
     let map = isolated_pods(direction);
-    vec![accept_established(table), table.rule().vmap(map.key, map)]
+    let link = match direction {
+        Direction::Ingress => OutputLink,
+        Direction::Egress => InputLink,
+    };
+    vec![
+        picked_up::accept_established(table),
+        picked_up::mark_rule(table, link),
+        table.rule().vmap(map.key, map),
+    ]
 }
 
 /// However isolated a pod is, it has to find the node's MAC address.

@@ -1,16 +1,13 @@
-//! The nftables rules for the matches of a NetworkPolicy, and for what no policy can forbid.
+//! The nftables rules for a NetworkPolicy's rules, and for what no policy can forbid.
 
-use std::collections::HashMap;
-use std::sync::Arc;
+use std::net::IpAddr;
 
-use marline_model::policy::{Direction, IpSet, Match, PodPolicy};
+use marline_model::policy::{Direction, PeerMatch, PolicyRule, PortMatch};
 use marline_netlink::nftables::Field::{self, Destination, Port, Source};
 use marline_netlink::nftables::{Rule, Set, Verdict};
 
+use super::sets::Sets;
 use crate::nftables::Table;
-
-/// The kernel's set for each IP set.
-pub type IpSets = HashMap<Arc<IpSet>, Set>;
 
 /// The field that has the address of the pod's peer.
 fn peer_field(direction: Direction) -> Field {
@@ -20,52 +17,77 @@ fn peer_field(direction: Direction) -> Field {
     }
 }
 
-/// Returns `None` if no packet of the table's family can match.
-pub fn accept_match(
-    table: &Table,
-    ip_sets: &IpSets,
-    direction: Direction,
-    wanted: &Match,
-) -> Option<Rule> {
-    let peer = peer_field(direction);
-    let mut rule = table.rule();
-    if let Some((protocol, first, last)) = wanted.ports {
-        rule = rule.protocol(protocol.number()).ports(first, last);
-    }
-    if let Some((first, last)) = wanted.addresses {
-        if !table.family.holds(first) {
-            return None;
-        }
-        rule = rule.between(peer, first, last);
-    }
-    if let Some(ip_set) = &wanted.ip_set {
-        let key: &[Field] = match ip_set.named_port {
-            Some(_) => &[peer, Port],
-            None => &[peer],
-        };
-        rule = rule.in_set(key, ip_sets.get(ip_set)?);
-    }
-    Some(rule.then(Verdict::Accept))
+/// One way in which a packet's peer can match.
+enum PeerTest {
+    Any,
+    Between(IpAddr, IpAddr),
+    In(Set),
 }
 
-/// Accepts a pod's traffic with itself, and its queries to the built-in DNS where the plan allows.
-pub fn accept_implicit(table: &Table, direction: Direction, policy: &PodPolicy) -> Vec<Rule> {
-    let mut rules = Vec::new();
-    for own in &policy.own {
-        if table.family.holds(*own) {
-            let itself = table.rule().within(peer_field(direction), (*own).into());
-            rules.push(itself.then(Verdict::Accept));
+/// Turns one policy's rules into those of one family.
+pub struct Renderer<'a> {
+    pub table: &'a mut Table,
+    pub sets: &'a mut Sets,
+}
+
+impl Renderer<'_> {
+    pub fn accept(&mut self, direction: Direction, rule: &PolicyRule) -> Vec<Rule> {
+        let peers: Vec<_> = rule.peers.iter().flat_map(|it| self.peers(it)).collect();
+        if peers.is_empty() {
+            return Vec::new();
+        }
+        let (field, mut rules) = (peer_field(direction), Vec::new());
+        for port in rule.ports.iter().flat_map(|it| self.ports(it)) {
+            for peer in &peers {
+                let both = match peer {
+                    PeerTest::Any => port.clone(),
+                    PeerTest::Between(first, last) => port.clone().between(field, *first, *last),
+                    PeerTest::In(set) => port.clone().in_set(&[field], set),
+                };
+                rules.push(both.then(Verdict::Accept));
+            }
+        }
+        rules
+    }
+
+    fn peers(&mut self, wanted: &PeerMatch) -> Vec<PeerTest> {
+        match wanted {
+            PeerMatch::Any => vec![PeerTest::Any],
+            PeerMatch::Pods(pods) => {
+                let set = self.sets.of_pods(pods).cloned();
+                set.map(PeerTest::In).into_iter().collect()
+            }
+            PeerMatch::Addresses(addresses) => {
+                let mut own = addresses.as_slice().to_vec();
+                own.retain(|(first, _)| self.table.family.holds(*first));
+                let each = own.into_iter();
+                each.map(|(first, last)| PeerTest::Between(first, last))
+                    .collect()
+            }
         }
     }
-    for dns in &policy.dns {
-        if direction == Direction::Egress && table.family.holds(dns.address) {
-            let query = table
-                .rule()
-                .within(Destination, dns.address.into())
-                .protocol(dns.protocol.number())
-                .port(dns.port);
-            rules.push(query.then(Verdict::Accept));
+
+    /// The start of a rule for each way in which a packet's port can match.
+    fn ports(&mut self, wanted: &PortMatch) -> Vec<Rule> {
+        let rule = self.table.rule();
+        match wanted {
+            PortMatch::Any => vec![rule],
+            PortMatch::Named(protocol, servers) => {
+                let (rule, set) = (rule.protocol(protocol.number()), self.sets.of_pods(servers));
+                Vec::from_iter(set.map(|set| rule.in_set(&[Destination, Port], set)))
+            }
+            PortMatch::Numbers(protocol, ports) => {
+                let (rule, ports) = (rule.protocol(protocol.number()), ports.as_slice());
+                let each = ports.iter();
+                each.map(|(first, last)| rule.clone().ports(*first, *last))
+                    .collect()
+            }
         }
     }
-    rules
+}
+
+/// Accepts a pod's traffic with itself.
+pub fn accept_own(table: &Table, direction: Direction, own: IpAddr) -> Rule {
+    let itself = table.rule().within(peer_field(direction), own.into());
+    itself.then(Verdict::Accept)
 }

@@ -1,34 +1,50 @@
-//! Keeps the IP sets, the rules' chains and the pods' chains as the policy planner wants them.
+//! Keeps the sets, and the chains of policies, groups and pods, as the policy planner wants them.
 
-use std::collections::hash_map::Entry;
-use std::collections::{BTreeSet, HashMap};
-use std::fmt::Debug;
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+use std::net::IpAddr;
 use std::sync::Arc;
 
-use marline_model::net::{IpFamily, POLICY_TABLE, stable_hash};
-use marline_model::policy::{Direction, IpSet, MemberChange, PodPolicy, PolicyRule, Update};
-use marline_netlink::nftables::Field::{self, Destination, Port};
-use marline_netlink::nftables::{Datum, Set, SetKind, Value};
+use marline_model::net::{IpFamily, POLICY_TABLE};
+use marline_model::objects::Name;
+use marline_model::policy::{Direction, PodPolicy, PolicyChange, Subjects, Update};
+use marline_netlink::nftables::{Batch, Datum, Nftables, Value, Verdict};
 
 use super::base_chains::{self, denied_chain, isolated_pods};
-use super::rules::{IpSets, accept_implicit, accept_match};
-use crate::nftables::keys::address_key;
+use super::rules::{Renderer, accept_own};
+use super::sets::Sets;
+use super::{chains, picked_up};
 use crate::nftables::rules::{goto, jump};
 use crate::nftables::{Change, Table};
 
-struct RuleChain {
+struct PolicyChain {
     name: String,
-    /// How many pods' chains jump to it.
-    references: usize,
+}
+
+/// The chain that jumps to all the policies with the same subjects.
+struct GroupChain {
+    name: String,
+    policies: BTreeMap<Name, PolicyChain>,
 }
 
 /// The policy table of one family.
 pub struct PolicyTable {
     pub table: Table,
-    ip_sets: IpSets,
-    rule_chains: HashMap<(Direction, PolicyRule), RuleChain>,
-    /// The rules that each pod's chain jumps to, by the name of that chain.
-    pod_chains: HashMap<String, Vec<PolicyRule>>,
+    sets: Sets,
+    groups: HashMap<Arc<Subjects>, GroupChain>,
+    /// The address of each isolated pod, by its link and the direction.
+    pods: HashMap<(String, Direction), IpAddr>,
+}
+
+fn pod_chain(link: &str, direction: Direction) -> String {
+    match direction {
+        Direction::Ingress => format!("to-{link}"),
+        Direction::Egress => format!("from-{link}"),
+    }
+}
+
+fn map_element(link: &str, direction: Direction) -> (Datum, Value) {
+    let verdict = goto(&pod_chain(link, direction));
+    (Datum::default().link(link), Value::Verdict(verdict))
 }
 
 impl PolicyTable {
@@ -37,160 +53,140 @@ impl PolicyTable {
         base_chains::add_to(&mut table);
         PolicyTable {
             table,
-            ip_sets: IpSets::new(),
-            rule_chains: HashMap::new(),
-            pod_chains: HashMap::new(),
+            sets: Sets::default(),
+            groups: HashMap::new(),
+            pods: HashMap::new(),
         }
+    }
+
+    pub fn isolates_pods(&self) -> bool {
+        !self.pods.is_empty()
     }
 
     pub fn update(&mut self, update: &Update) {
         for ip_set in &update.new_sets {
-            self.add_ip_set(ip_set);
+            self.sets.add_ip_set(&mut self.table, ip_set);
         }
         for change in &update.members {
-            self.change_member(change);
+            self.sets.change_member(&mut self.table, change);
+        }
+        let mut regrouped = BTreeSet::new();
+        for change in &update.policies {
+            if self.set_policy_chain(change) {
+                regrouped.insert(&change.subjects);
+            }
+        }
+        for subjects in regrouped {
+            self.set_group_chain(subjects);
         }
         for (link, policy) in &update.pods {
-            let family = self.table.family;
-            let has_family = |policy: &&PodPolicy| policy.own.iter().any(|it| family.holds(*it));
             for direction in Direction::BOTH {
-                self.set_pod_chain(link, direction, policy.as_ref().filter(has_family));
+                let isolating = policy.as_ref().filter(|it| it.isolates(direction));
+                self.set_pod_chain(link, direction, isolating);
             }
         }
         for ip_set in &update.unused_sets {
-            if let Some(set) = self.ip_sets.remove(ip_set) {
-                self.table.remove_set(&set);
+            self.sets.remove_ip_set(&mut self.table, ip_set);
+        }
+        self.table.set_wanted(self.isolates_pods());
+    }
+
+    /// Returns whether the policy has joined or left its group.
+    fn set_policy_chain(&mut self, change: &PolicyChange) -> bool {
+        let (table, direction) = (&mut self.table, change.subjects.direction);
+        let group = self.groups.entry(change.subjects.clone());
+        let group = group.or_insert_with(|| {
+            let name = chains::unused_name(table, "selected", &change.subjects);
+            table.set_chain(&name, None, Vec::new());
+            GroupChain {
+                name,
+                policies: BTreeMap::new(),
             }
+        });
+        let old = group.policies.remove(&change.name);
+        if let Some(rules) = &change.rules {
+            let name = match &old {
+                Some(old) => old.name.clone(),
+                None => chains::policy_chain_name(table, direction, &change.name),
+            };
+            let mut renderer = Renderer {
+                table,
+                sets: &mut self.sets,
+            };
+            let accept = |rule| renderer.accept(direction, rule);
+            let rules = rules.iter().flat_map(accept).collect();
+            chains::set(table, &name, rules, Vec::new());
+            (group.policies).insert(change.name.clone(), PolicyChain { name });
+        } else if let Some(old) = &old {
+            chains::remove(table, &old.name);
         }
-        self.table.set_wanted(!self.pod_chains.is_empty());
+        old.is_some() != change.rules.is_some()
     }
 
-    /// A name that follows from `content`, so that a restarted agent finds its sets again. A user
-    /// could craft a policy whose hash collides with another's, so names in use are skipped.
-    fn unused_name(&self, prefix: &str, content: &dyn Debug) -> String {
-        let mut hash = stable_hash(&[&format!("{content:?}")]);
-        loop {
-            let name = format!("{prefix}-{hash:016x}");
-            if !self.table.has_name(&name) {
-                return name;
-            }
-            hash = hash.wrapping_add(1);
-        }
-    }
-
-    fn add_ip_set(&mut self, ip_set: &Arc<IpSet>) {
-        let (prefix, key): (_, &[Field]) = match ip_set.named_port {
-            Some(_) => ("ports", &[Destination, Port]),
-            None => ("pods", &[Destination]),
-        };
-        let set = Set {
-            name: self.unused_name(prefix, ip_set).into(),
-            key,
-            kind: SetKind::Plain,
-        };
-        self.table.add_set(&set);
-        self.ip_sets.insert(ip_set.clone(), set);
-    }
-
-    fn change_member(
-        &mut self,
-        MemberChange {
-            set,
-            member,
-            present,
-        }: &MemberChange,
-    ) {
-        if !self.table.family.holds(member.address) {
-            return;
-        }
-        let Some(set) = self.ip_sets.get(set) else {
+    fn set_group_chain(&mut self, subjects: &Subjects) {
+        let Some(group) = self.groups.get(subjects) else {
             return;
         };
-        let key = match member.port {
-            Some(port) => address_key(member.address).port(port),
-            None => address_key(member.address),
-        };
-        let change = if *present {
-            Change::Add
+        if group.policies.is_empty() {
+            chains::remove(&mut self.table, &group.name);
+            self.groups.remove(subjects);
         } else {
-            Change::Remove
-        };
-        self.table.change_set(set, key, change);
+            let policies = group.policies.values();
+            let jumps = policies.map(|policy| self.table.rule().then(jump(&policy.name)));
+            let jumps = jumps.collect();
+            chains::set(&mut self.table, &group.name, jumps, Vec::new());
+        }
     }
 
     fn set_pod_chain(&mut self, link: &str, direction: Direction, policy: Option<&PodPolicy>) {
-        let chain = match direction {
-            Direction::Ingress => format!("to-{link}"),
-            Direction::Egress => format!("from-{link}"),
+        let (table, chain) = (&mut self.table, pod_chain(link, direction));
+        let (key, verdict) = map_element(link, direction);
+        let map = isolated_pods(direction);
+        if self.pods.remove(&(link.to_owned(), direction)).is_some() {
+            table.change_map(map, key.clone(), verdict.clone(), Change::Remove);
+        }
+        let addresses = policy.iter().flat_map(|policy| &policy.own);
+        let own: Vec<_> = addresses.filter(|it| table.family.holds(**it)).collect();
+        let (Some(policy), Some(address)) = (policy, own.first()) else {
+            return chains::remove(table, &chain);
         };
-        let before = self.pod_chains.remove(&chain);
-        let now = policy.and_then(|policy| policy.rules(direction));
-        if before.is_some() != now.is_some() {
-            let change = if now.is_some() {
-                Change::Add
-            } else {
-                Change::Remove
-            };
-            let (key, verdict) = (Datum::default().link(link), Value::Verdict(goto(&chain)));
-            self.table
-                .change_map(isolated_pods(direction), key, verdict, change);
-        }
-        match policy.zip(now) {
-            Some((policy, rules)) => self.add_pod_chain(chain, direction, policy, rules),
-            None => self.table.remove_chain(&chain),
-        }
-        // The old rules go last, so that a chain that both versions use is not written again.
-        for rule in before.unwrap_or_default() {
-            self.release_rule_chain(direction, rule);
-        }
+        let groups = policy
+            .groups(direction)
+            .filter_map(|it| self.groups.get(it));
+        let jumps = groups.map(|it| table.rule().then(jump(&it.name))).collect();
+        let mut ending = Vec::from_iter(own.iter().map(|it| accept_own(table, direction, **it)));
+        ending.push(table.rule().then(goto(&denied_chain(direction))));
+        chains::set(table, &chain, jumps, ending);
+        table.change_map(map, key, verdict, Change::Add);
+        self.pods.insert((link.to_owned(), direction), **address);
     }
 
-    fn add_pod_chain(
-        &mut self,
-        name: String,
-        direction: Direction,
-        policy: &PodPolicy,
-        rules: &BTreeSet<PolicyRule>,
-    ) {
-        let mut chain = Vec::new();
-        for rule in rules {
-            let target = self.acquire_rule_chain(direction, rule);
-            chain.push(self.table.rule().then(jump(&target)));
-        }
-        chain.extend(accept_implicit(&self.table, direction, policy));
-        chain.push(self.table.rule().then(goto(&denied_chain(direction))));
-        self.table.set_chain(&name, None, chain);
-        self.pod_chains
-            .insert(name, rules.iter().cloned().collect());
+    /// Whether the kernel isolates every pod that it should, if perhaps by older policies. What
+    /// cannot be read counts as missing.
+    pub fn is_enforced(&self, kernel: &mut Nftables) -> bool {
+        let rules = kernel.rules(&self.table.id).unwrap_or_default();
+        let mut in_direction = |direction| {
+            let denied = denied_chain(direction);
+            let denying = [Verdict::Drop, goto(&denied)].map(Some);
+            let denials = rules.iter().filter(|rule| denying.contains(&rule.verdict));
+            let denies: HashSet<_> = denials.map(|rule| &rule.chain).collect();
+            let elements = kernel.elements(&self.table.id, &isolated_pods(direction).name);
+            let elements: HashMap<_, _> = elements.unwrap_or_default().into_iter().collect();
+            let mut pods = self.pods.keys().filter(|(_, own)| *own == direction);
+            denies.contains(&denied)
+                && pods.all(|(link, _)| {
+                    let (key, verdict) = map_element(link, direction);
+                    elements.get(&key) == Some(&verdict)
+                        && denies.contains(&pod_chain(link, direction))
+                })
+        };
+        base_chains::are_among(&rules) && Direction::BOTH.into_iter().all(&mut in_direction)
     }
 
-    /// Returns the name of the rule's chain, which the first reference creates.
-    fn acquire_rule_chain(&mut self, direction: Direction, rule: &PolicyRule) -> String {
-        let key = (direction, rule.clone());
-        if let Some(chain) = self.rule_chains.get_mut(&key) {
-            chain.references += 1;
-            return chain.name.clone();
-        }
-        let name = self.unused_name("allow", &key);
-        let accept = |wanted| accept_match(&self.table, &self.ip_sets, direction, wanted);
-        let rules = rule.iter().filter_map(accept).collect();
-        self.table.set_chain(&name, None, rules);
-        self.rule_chains.insert(
-            key,
-            RuleChain {
-                name: name.clone(),
-                references: 1,
-            },
-        );
-        name
-    }
-
-    fn release_rule_chain(&mut self, direction: Direction, rule: PolicyRule) {
-        if let Entry::Occupied(mut entry) = self.rule_chains.entry((direction, rule)) {
-            entry.get_mut().references -= 1;
-            if entry.get().references == 0 {
-                self.table.remove_chain(&entry.remove().name);
-            }
+    /// Adds to a batch that restores the table what must come with it after a lapse.
+    pub fn write_lapse(&self, batch: &mut Batch) {
+        for address in self.pods.values().collect::<BTreeSet<_>>() {
+            picked_up::write_lapse(&self.table, *address, batch);
         }
     }
 }

@@ -6,7 +6,7 @@ use marline_model::config::Config;
 use marline_model::plan::{Input, NodePlanner};
 use marline_netlink::nftables::{Batch, Listing};
 
-use crate::desired::DesiredState;
+use crate::desired::{DesiredState, Part};
 
 pub struct TestNode {
     planner: NodePlanner,
@@ -17,8 +17,10 @@ pub struct TestNode {
 impl TestNode {
     pub fn new(config: Config, inputs: Vec<Input>) -> Self {
         let mut desired = DesiredState::new(config.services.is_some(), config.pods.is_some());
-        for table in desired.tables() {
-            table.assume_absent();
+        for part in Part::ALL {
+            for table in desired.tables_of(part) {
+                table.assume_absent();
+            }
         }
         let mut node = TestNode {
             planner: NodePlanner::new(config),
@@ -36,8 +38,10 @@ impl TestNode {
         }
         self.desired.record(&self.planner.plan());
         let mut batch = Batch::default();
-        for table in self.desired.tables() {
-            table.write(&mut batch);
+        for part in Part::ALL {
+            for table in self.desired.tables_of(part) {
+                table.write(&mut batch);
+            }
         }
         self.desired.write_cleanup(&mut batch);
         self.kernel.apply(&batch).unwrap();

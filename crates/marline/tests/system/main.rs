@@ -46,6 +46,7 @@ mod overlay;
 mod packaging;
 mod pod_server;
 mod policy;
+mod policy_repair;
 mod pools;
 mod proxy;
 mod reclaiming;
@@ -83,6 +84,7 @@ fn main() -> ExitCode {
         api_differential::TESTS,
         faults::TESTS,
         policy::TESTS,
+        policy_repair::TESTS,
         packaging::TESTS,
         convergence::TESTS,
         one_machine::TESTS,

@@ -90,6 +90,17 @@ impl NodePlanner {
 
     /// Works out what follows from all that was recorded since the last call.
     pub fn plan(&mut self) -> PlanDelta {
+        let mut delta = self.plan_pod_network();
+        delta.services = self.services.take_update();
+        if let Some(dns) = &mut self.dns {
+            let changed = delta.services.services.iter().map(|(name, _)| name);
+            delta.dns = dns.take_update(self.services.catalog(), changed);
+        }
+        delta
+    }
+
+    /// As `plan`, but what Services and DNS have recorded waits for a later call.
+    pub fn plan_pod_network(&mut self) -> PlanDelta {
         let name = &self.config.node_name;
         let changed_nodes = self.nodes.take_changes();
         let ipam_changes = self.ipam.take_changes(name, &self.nodes, &changed_nodes);
@@ -113,18 +124,13 @@ impl NodePlanner {
             routing.observe(&changed_nodes, &ipam_changes);
             routing.take_update(self.node.plan(), &self.nodes, &self.ipam, &mut findings)
         });
-        let services = self.services.take_update();
-        let dns = self.dns.as_mut().map(|dns| {
-            let changed = services.services.iter().map(|(name, _)| name);
-            dns.take_update(self.services.catalog(), changed)
-        });
         PlanDelta {
             node,
             routing: routing.unwrap_or_default(),
             pods: self.sandboxes.take_update(self.pods.leases(), &pod_changes),
-            services,
+            services: services::Update::default(),
             policy: self.policy.take_update(&self.pods, &pod_changes),
-            dns: dns.unwrap_or_default(),
+            dns: dns::Update::default(),
             reconcile_ipam,
             findings,
         }

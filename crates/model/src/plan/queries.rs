@@ -11,7 +11,7 @@ use crate::net::{Frontend, IpFamily, PodSources, nth};
 use crate::node::{NodePlan, NodeWrite};
 use crate::objects::{Name, Nodes};
 use crate::pods::Pods;
-use crate::policy::{Direction, Flow, RemotePodDemand, Verdict};
+use crate::policy::{Direction, Flow, RemotePodDemand, Snapshot, Verdict};
 use crate::routing::Peer;
 use crate::services::{Dispatch, Source};
 
@@ -91,6 +91,10 @@ impl NodePlanner {
     /// What this node's policy rules do with a flow as it leaves a local pod, or reaches one.
     pub fn policy_verdict(&self, direction: Direction, flow: Flow) -> Verdict {
         self.policy.verdict(&self.pods, direction, flow)
+    }
+
+    pub fn policy_snapshot(&self) -> Snapshot {
+        self.policy.snapshot()
     }
 
     /// The NetworkPolicies that isolate the pod at an address.

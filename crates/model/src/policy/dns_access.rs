@@ -4,10 +4,11 @@
 //! which people write for CoreDNS admits it.
 
 use std::net::IpAddr;
+use std::sync::Arc;
 
+use super::intervals::Intervals;
 use super::ip_sets::{IpSet, Member};
-use super::pod_policy::PodPolicy;
-use super::spec::Direction;
+use super::rules::{IsMember, PeerMatch, PolicyRule, PortMatch};
 use crate::net::{Frontend, Protocol};
 use crate::objects::NamedPort;
 use crate::objects::labels::Labels;
@@ -20,8 +21,9 @@ pub fn dns_pod_labels() -> Labels {
     Labels::from([("k8s-app".to_owned(), "kube-dns".to_owned())])
 }
 
-/// The ports of the server at `address` that the pod's egress rules admit.
-pub(super) fn admitted_ports(policy: &PodPolicy, address: IpAddr, pods: &Pods) -> Vec<Frontend> {
+/// Rules that admit the server at `address` where a policy's `egress` would admit such a pod. No IP
+/// set has the server as a member.
+pub(super) fn rules(egress: &[PolicyRule], address: IpAddr, pods: &Pods) -> Vec<PolicyRule> {
     let named = |name: &str, protocol| NamedPort {
         name: name.into(),
         protocol,
@@ -39,17 +41,27 @@ pub(super) fn admitted_ports(policy: &PodPolicy, address: IpAddr, pods: &Pods) -
     };
     let is_member =
         |set: &IpSet, member: Member| set.members_at(address, &server).contains(&member);
-    let is_admitted = |protocol: &Protocol| {
-        let mut matches = policy.matches(Direction::Egress);
-        matches.any(|it| it.admits(address, *protocol, DNS_PORT, is_member))
+    let rule_for = |protocol| {
+        let frontend = Frontend {
+            address,
+            protocol,
+            port: DNS_PORT,
+        };
+        let admitting = |is_member: IsMember| {
+            let mut rules = egress.iter();
+            rules.find(|rule| rule.admits(address, Some(frontend), is_member))
+        };
+        if admitting(&|_, _| false).is_some() {
+            return None;
+        }
+        let addresses = Intervals::from_iter([(address, address)]);
+        let ports = Intervals::from_iter([(DNS_PORT, DNS_PORT)]);
+        Some(PolicyRule {
+            index: admitting(&is_member)?.index,
+            peers: vec![PeerMatch::Addresses(Arc::new(addresses))],
+            ports: vec![PortMatch::Numbers(protocol, ports)],
+        })
     };
-    let protocols = [Protocol::Udp, Protocol::Tcp]
-        .into_iter()
-        .filter(is_admitted);
-    let frontend = |protocol| Frontend {
-        address,
-        protocol,
-        port: DNS_PORT,
-    };
-    protocols.map(frontend).collect()
+    let protocols = [Protocol::Udp, Protocol::Tcp].into_iter();
+    protocols.filter_map(rule_for).collect()
 }

@@ -1,24 +1,39 @@
 //! The sets of pods that rules name. A peer's change touches their members and nothing else.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::hash::{Hash, Hasher};
 use std::net::IpAddr;
 use std::sync::Arc;
 
-use super::spec::{Peer, port_numbers};
+use super::intervals::Intervals;
+use super::planner::Update;
+use super::spec::PodSet;
 use crate::net::{Protocol, stable_hash};
 use crate::pods::{Holder, Identity, Pods};
 
-/// Pods that some rule names: their addresses, or with a port name, their addresses and ports.
-#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+/// Pods that some rule names: their addresses, or with port names, their addresses and ports.
+#[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct IpSet {
-    pub peer: Peer,
-    pub named_port: Option<(Protocol, String)>,
+    /// Stands for the rest, which may be long, in hashing. Coming first, it also ends comparisons.
+    digest: u64,
+    pods: Selection,
+    port_names: Option<PortNames>,
 }
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Selection {
+    /// The pods that any of the selectors matches, and those with one of the addresses.
+    Peers(BTreeSet<PodSet>, Arc<Intervals<IpAddr>>),
+    /// This node's pods in a namespace.
+    Local(String),
+}
+
+pub(super) type PortNames = (Protocol, BTreeSet<String>);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Member {
     pub address: IpAddr,
-    /// Set if the set has a port name.
+    /// Set if the set has port names.
     pub port: Option<u16>,
 }
 
@@ -29,44 +44,107 @@ pub struct MemberChange {
     pub present: bool,
 }
 
+impl Hash for IpSet {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.digest.hash(state);
+    }
+}
+
 impl IpSet {
-    /// What the pod at `address` adds to this set.
+    pub(super) fn new(pods: Selection, port_names: Option<PortNames>) -> Arc<Self> {
+        Arc::new(IpSet {
+            digest: stable_hash(&[&format!("{pods:?} {port_names:?}")]),
+            pods,
+            port_names,
+        })
+    }
+
+    pub fn has_ports(&self) -> bool {
+        self.port_names.is_some()
+    }
+
+    fn is_local(&self) -> bool {
+        matches!(self.pods, Selection::Local(_))
+    }
+
+    /// What the pod at `address` adds to this set, leaving aside which node it is on.
     pub(super) fn members_at(&self, address: IpAddr, pod: &Identity) -> Vec<Member> {
-        let member = |port| Member { address, port };
-        match &self.named_port {
-            _ if !self.peer.holds(address, Some(pod)) => Vec::new(),
-            None => vec![member(None)],
-            Some((protocol, name)) => {
-                let ports = port_numbers(pod.named_ports, *protocol, name);
-                ports.map(Some).map(member).collect()
+        let is_selected = match &self.pods {
+            Selection::Peers(selectors, addresses) => {
+                addresses.contains(address) || selectors.iter().any(|it| it.holds(pod))
             }
+            Selection::Local(namespace) => namespace == pod.namespace,
+        };
+        let member = |port| Member { address, port };
+        match &self.port_names {
+            _ if !is_selected => Vec::new(),
+            None => vec![member(None)],
+            Some((protocol, names)) => (pod.named_ports.iter())
+                .filter(|port| port.protocol == *protocol && names.contains(&*port.name))
+                .map(|port| member(Some(port.port)))
+                .collect(),
         }
     }
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 struct Contents {
     /// How many matches name the set.
     users: usize,
     members: BTreeSet<Member>,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct IpSets {
     sets: HashMap<Arc<IpSet>, Contents>,
-    /// The sets that came into use since the last `fill_new`.
-    new: BTreeSet<Arc<IpSet>>,
+    /// The sets that came into use since the last `settle`, each with its number of users.
+    new: BTreeMap<Arc<IpSet>, usize>,
+    /// The sets that have lost a user since then.
+    released: BTreeSet<Arc<IpSet>>,
+    /// How many of `sets` can hold the pods of other nodes.
+    cluster_wide: usize,
     /// For each address of another node's that is in a set, a hash that tells its pod from the
     /// next.
     admitted: HashMap<IpAddr, u64>,
-    pub changes: Vec<MemberChange>,
-    /// The addresses in `admitted` that have lost their pods.
-    pub departed: Vec<IpAddr>,
+}
+
+/// The pod at an address.
+struct Occupant<'a> {
+    address: IpAddr,
+    pod: Option<Identity<'a>>,
+    /// For a pod of another node, a hash that tells it from the next at this address.
+    remote: Option<u64>,
+}
+
+impl<'a> Occupant<'a> {
+    fn of(address: IpAddr, pods: &'a Pods) -> Self {
+        let holder = pods.holder(address);
+        let remote = match holder {
+            Holder::RemotePod(name, pod) => {
+                Some(stable_hash(&[name.namespace(), name.name(), &pod.uid]))
+            }
+            _ => None,
+        };
+        Occupant {
+            address,
+            pod: pods.identity(&holder),
+            remote,
+        }
+    }
+
+    fn members_of(&self, set: &IpSet) -> Vec<Member> {
+        match &self.pod {
+            Some(pod) if self.remote.is_none() || !set.is_local() => {
+                set.members_at(self.address, pod)
+            }
+            _ => Vec::new(),
+        }
+    }
 }
 
 impl IpSets {
-    pub fn is_empty(&self) -> bool {
-        self.sets.is_empty()
+    pub fn needs_remote_pods(&self) -> bool {
+        self.cluster_wide > 0
     }
 
     pub fn contains(&self, set: &IpSet, member: Member) -> bool {
@@ -75,90 +153,106 @@ impl IpSets {
             .is_some_and(|it| it.members.contains(&member))
     }
 
-    pub fn acquire(&mut self, set: &Arc<IpSet>) {
-        if !self.sets.contains_key(set) {
-            self.new.insert(set.clone());
+    /// Counts a user, and points it to the one copy of the set, with which comparing is quick.
+    pub fn acquire(&mut self, set: &mut Arc<IpSet>) {
+        let known = self.sets.get_key_value(set).map(|(key, _)| key);
+        if let Some(shared) = known.or_else(|| Some(self.new.get_key_value(set)?.0)) {
+            *set = shared.clone();
         }
-        self.sets.entry(set.clone()).or_default().users += 1;
+        match self.sets.get_mut(set) {
+            Some(contents) => contents.users += 1,
+            None => *self.new.entry(set.clone()).or_default() += 1,
+        }
     }
 
-    pub fn release(&mut self, set: &IpSet) {
+    pub fn release(&mut self, set: &Arc<IpSet>) {
         if let Some(contents) = self.sets.get_mut(set) {
             contents.users -= 1;
+            self.released.insert(set.clone());
         }
     }
 
-    pub fn remove_unused(&mut self) -> Vec<Arc<IpSet>> {
-        let unused = self.sets.extract_if(|_, contents| contents.users == 0);
-        let unused = unused.map(|(set, _)| set).collect();
-        if self.sets.is_empty() {
-            self.admitted.clear();
-        }
-        unused
-    }
-
-    /// Gives the sets that came into use their members, and returns those sets.
-    pub fn fill_new(&mut self, pods: &Pods) -> Vec<Arc<IpSet>> {
-        let new = std::mem::take(&mut self.new);
-        if !new.is_empty() {
-            for address in pods.addresses().collect::<BTreeSet<_>>() {
-                self.place_in(address, pods, |set| new.contains(set));
+    /// Brings the sets up to date with their users, and with the addresses that have `changed`.
+    pub fn settle(&mut self, pods: &Pods, changed: &BTreeSet<IpAddr>, update: &mut Update) {
+        for set in std::mem::take(&mut self.released) {
+            if self.sets.get(&set).is_some_and(|it| it.users == 0) {
+                self.sets.remove(&set);
+                self.cluster_wide -= usize::from(!set.is_local());
+                update.unused_sets.push(set);
             }
         }
-        new.into_iter().collect()
+        if !self.needs_remote_pods() && self.new.keys().all(|set| set.is_local()) {
+            self.admitted.clear();
+        }
+        if !self.sets.is_empty() || !self.admitted.is_empty() {
+            for address in changed {
+                self.place(&Occupant::of(*address, pods), update);
+            }
+        }
+        if !self.new.is_empty() {
+            self.fill_new(pods, update);
+        }
+    }
+
+    fn fill_new(&mut self, pods: &Pods, update: &mut Update) {
+        let addresses: BTreeSet<_> = pods.addresses().collect();
+        let occupant = |address| Occupant::of(address, pods);
+        let occupants: Vec<_> = addresses.into_iter().map(occupant).collect();
+        for (set, users) in std::mem::take(&mut self.new) {
+            let mut contents = Contents {
+                users,
+                members: BTreeSet::new(),
+            };
+            for occupant in &occupants {
+                if contents.add(&set, occupant.members_of(&set), update) {
+                    let remote = occupant.remote.map(|hash| (occupant.address, hash));
+                    self.admitted.extend(remote);
+                }
+            }
+            self.cluster_wide += usize::from(!set.is_local());
+            update.new_sets.push(set.clone());
+            self.sets.insert(set, contents);
+        }
     }
 
     /// Puts an address into the sets that hold its pod, and takes it out of the rest.
-    pub fn place(&mut self, address: IpAddr, pods: &Pods) {
-        if !self.sets.is_empty() {
-            self.place_in(address, pods, |_| true);
-        }
-    }
-
-    fn place_in(&mut self, address: IpAddr, pods: &Pods, is_meant: impl Fn(&IpSet) -> bool) {
-        let holder = pods.holder(address);
-        let remote = match holder {
-            Holder::RemotePod(name, pod) => {
-                Some(stable_hash(&[name.namespace(), name.name(), &pod.uid]))
-            }
-            _ => None,
-        };
-        if self
-            .admitted
-            .get(&address)
-            .is_some_and(|last| Some(*last) != remote)
-        {
+    fn place(&mut self, occupant: &Occupant, update: &mut Update) {
+        let address = occupant.address;
+        let last = self.admitted.get(&address);
+        if last.is_some_and(|last| Some(*last) != occupant.remote) {
             self.admitted.remove(&address);
-            self.departed.push(address);
+            update.departed.push(address);
         }
-        let identity = pods.identity(&holder);
-        let any_port = Member {
-            address,
-            port: None,
-        }..=Member {
-            address,
-            port: Some(u16::MAX),
-        };
-        for (set, contents) in self.sets.iter_mut().filter(|(set, _)| is_meant(set)) {
-            let wanted = identity.map_or(Vec::new(), |pod| set.members_at(address, &pod));
-            if let Some(remote) = remote.filter(|_| !wanted.is_empty()) {
-                self.admitted.insert(address, remote);
-            }
-            let change = |member, present| MemberChange {
+        let member = |port| Member { address, port };
+        for (set, contents) in &mut self.sets {
+            let wanted = occupant.members_of(set);
+            let any_port = member(None)..=member(Some(u16::MAX));
+            let gone = (contents.members).extract_if(any_port, |it| !wanted.contains(it));
+            update.members.extend(gone.map(|member| MemberChange {
                 set: set.clone(),
                 member,
-                present,
-            };
-            let gone = contents
-                .members
-                .extract_if(any_port.clone(), |it| !wanted.contains(it));
-            self.changes
-                .extend(gone.map(|member| change(member, false)));
-            for member in wanted {
-                if contents.members.insert(member) {
-                    self.changes.push(change(member, true));
-                }
+                present: false,
+            }));
+            if contents.add(set, wanted, update) {
+                let remote = occupant.remote.map(|hash| (address, hash));
+                self.admitted.extend(remote);
             }
         }
+    }
+}
+
+impl Contents {
+    /// Returns whether there was any member, new or not.
+    fn add(&mut self, set: &Arc<IpSet>, members: Vec<Member>, update: &mut Update) -> bool {
+        for member in &members {
+            if self.members.insert(*member) {
+                update.members.push(MemberChange {
+                    set: set.clone(),
+                    member: *member,
+                    present: true,
+                });
+            }
+        }
+        !members.is_empty()
     }
 }

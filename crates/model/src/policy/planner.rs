@@ -1,4 +1,4 @@
-//! Keeps each local pod's policy, and the IP sets that those name.
+//! Keeps which policies isolate each local pod, their rules, and the IP sets that those name.
 //!
 //! Only policies that select a local pod cost anything.
 
@@ -7,10 +7,10 @@ use std::net::IpAddr;
 use std::sync::Arc;
 
 use super::dns_access::{self, DNS_NAMESPACE};
-use super::ip_sets::{IpSet, IpSets, Member, MemberChange};
-use super::pod_policy::{PodPolicy, PolicyRule, flatten};
+use super::enforced::{Flow, Groups, PodPolicy, Snapshot, Subjects, Verdict, judge};
+use super::ip_sets::{IpSet, IpSets, MemberChange};
+use super::rules::{IsMember, PolicyRule, PolicyRules, compile};
 use super::spec::{Direction, Policy, Rule};
-use crate::net::Frontend;
 use crate::objects::{Name, in_namespace};
 use crate::pods::leases::Lease;
 use crate::pods::{Changes, Holder, Identity, Pods};
@@ -20,6 +20,8 @@ use crate::pods::{Changes, Holder, Identity, Pods};
 pub struct Update {
     pub new_sets: Vec<Arc<IpSet>>,
     pub members: Vec<MemberChange>,
+    /// A policy whose subjects have changed leaves its old group before it joins the new one.
+    pub policies: Vec<PolicyChange>,
     /// By link. `None` if no policy isolates the pod any more.
     pub pods: Vec<(String, Option<PodPolicy>)>,
     pub unused_sets: Vec<Arc<IpSet>>,
@@ -28,28 +30,13 @@ pub struct Update {
     pub departed: Vec<IpAddr>,
 }
 
-/// The first packet of a connection as policy sees it: after DNAT and before SNAT.
-#[derive(Clone, Copy, Debug)]
-pub struct Flow {
-    pub client: IpAddr,
-    pub server: Frontend,
-}
-
-impl Flow {
-    /// The address of the pod whose policies apply, and that of the other end.
-    pub fn local_and_peer(&self, direction: Direction) -> (IpAddr, IpAddr) {
-        match direction {
-            Direction::Ingress => (self.server.address, self.client),
-            Direction::Egress => (self.client, self.server.address),
-        }
-    }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Verdict {
-    NotIsolated,
-    Allowed,
-    Denied,
+/// A change to one direction of one policy.
+#[derive(Debug)]
+pub struct PolicyChange {
+    pub subjects: Arc<Subjects>,
+    pub name: Name,
+    /// `None` if it is no longer in force here for these subjects.
+    pub rules: Option<PolicyRules>,
 }
 
 /// Whether this node has to know the pods of other nodes.
@@ -62,23 +49,29 @@ pub enum RemotePodDemand {
     None,
 }
 
+/// The names of policies, by their subjects.
+type BySubjects = BTreeMap<Arc<Subjects>, BTreeSet<Name>>;
+
 #[derive(Default)]
 pub struct Planner {
     dns_address: Option<IpAddr>,
     policies: BTreeMap<Name, Policy>,
+    by_namespace: HashMap<String, BySubjects>,
     /// By link.
     pod_policies: HashMap<String, PodPolicy>,
-    /// The one copy of each rule, which all pods' policies point to.
-    shared_rules: BTreeSet<PolicyRule>,
+    in_force: Groups,
     ip_sets: IpSets,
-    /// The namespaces whose policies have changed.
+    /// The policies whose rules may differ from those in `in_force`.
+    dirty_policies: BySubjects,
+    /// The namespaces in which some subjects have got their first policy, or lost their last.
     dirty_namespaces: BTreeSet<String>,
     dns_address_dirty: bool,
 }
 
+/// What `explain`, the CNI plugin and the watches ask.
 impl Planner {
     pub fn remote_pod_demand(&self) -> RemotePodDemand {
-        if !self.ip_sets.is_empty() {
+        if self.ip_sets.needs_remote_pods() {
             RemotePodDemand::Needed
         } else if !self.policies.is_empty() {
             RemotePodDemand::Possible
@@ -104,8 +97,8 @@ impl Planner {
 
     /// What this node's rules do with a flow as it leaves a local pod, or as it reaches one.
     pub fn verdict(&self, pods: &Pods, direction: Direction, flow: Flow) -> Verdict {
-        let is_member = |set: &IpSet, member| self.ip_sets.contains(set, member);
-        self.judge(pods, direction, flow, &is_member)
+        let is_member: IsMember = &|set, member| self.ip_sets.contains(set, member);
+        self.judge(pods, direction, flow, is_member)
     }
 
     /// Whether the flow would pass if `peer` held the address of its other end.
@@ -116,47 +109,92 @@ impl Planner {
         flow: Flow,
         peer: &Identity,
     ) -> bool {
-        let is_member =
-            |set: &IpSet, member: Member| set.members_at(member.address, peer).contains(&member);
-        self.judge(pods, direction, flow, &is_member) != Verdict::Denied
+        let (_, address) = flow.local_and_peer(direction);
+        let is_member: IsMember = &|set, member| {
+            if member.address == address {
+                set.members_at(address, peer).contains(&member)
+            } else {
+                self.ip_sets.contains(set, member)
+            }
+        };
+        self.judge(pods, direction, flow, is_member) != Verdict::Denied
     }
 
-    fn judge(
-        &self,
-        pods: &Pods,
-        direction: Direction,
-        flow: Flow,
-        is_member: &dyn Fn(&IpSet, Member) -> bool,
-    ) -> Verdict {
+    fn judge(&self, pods: &Pods, direction: Direction, flow: Flow, is_member: IsMember) -> Verdict {
         let (local, peer) = flow.local_and_peer(direction);
-        let server = flow.server;
         let lease = pods.leases().holder(local);
         let policy = lease.and_then(|lease| self.pod_policies.get(&lease.link()));
-        let Some(policy) = policy.filter(|policy| policy.rules(direction).is_some()) else {
-            return Verdict::NotIsolated;
-        };
-        let mut matches = policy.matches(direction);
-        if policy.own.contains(&peer)
-            || direction == Direction::Egress && policy.dns.contains(&server)
-            || matches.any(|it| it.admits(peer, server.protocol, server.port, is_member))
-        {
-            Verdict::Allowed
-        } else {
-            Verdict::Denied
-        }
+        let server = Some(flow.server);
+        judge(&self.in_force, policy, direction, peer, server, is_member)
     }
 
+    /// Copies the members of every IP set, so it is not for each update.
+    pub fn snapshot(&self) -> Snapshot {
+        let mut pods = HashMap::new();
+        for policy in self.pod_policies.values().cloned().map(Arc::new) {
+            pods.extend(policy.own.iter().map(|address| (*address, policy.clone())));
+        }
+        Snapshot {
+            pods,
+            groups: self.in_force.clone(),
+            ip_sets: self.ip_sets.clone(),
+        }
+    }
+}
+
+/// Recording and planning.
+impl Planner {
     pub fn set_dns_address(&mut self, address: Option<IpAddr>) {
         self.dns_address_dirty |= self.dns_address != address;
         self.dns_address = address;
     }
 
     pub fn set_policy(&mut self, name: Name, policy: Option<Policy>) {
-        self.dirty_namespaces.insert(name.namespace().to_owned());
-        match policy {
-            Some(policy) => self.policies.insert(name, policy),
-            None => self.policies.remove(&name),
-        };
+        if let Some(old) = self.policies.remove(&name) {
+            self.index(&name, &old, false);
+        }
+        if let Some(policy) = policy {
+            self.index(&name, &policy, true);
+            self.policies.insert(name, policy);
+        }
+    }
+
+    /// Enters a policy in `by_namespace`, or takes it out.
+    fn index(&mut self, name: &Name, policy: &Policy, present: bool) {
+        let namespace = name.namespace();
+        let groups = self.by_namespace.entry(namespace.to_owned()).or_default();
+        for direction in Direction::BOTH {
+            if policy.rules(direction).is_none() {
+                continue;
+            }
+            let subjects = Arc::new(Subjects {
+                namespace: namespace.to_owned(),
+                direction,
+                selector: policy.subjects.clone(),
+            });
+            let names = groups.entry(subjects.clone()).or_default();
+            let was_empty = names.is_empty();
+            if present {
+                names.insert(name.clone());
+            } else {
+                names.remove(name);
+            }
+            if was_empty || names.is_empty() {
+                self.dirty_namespaces.insert(namespace.to_owned());
+            }
+            if names.is_empty() {
+                groups.remove(&subjects);
+            }
+            let dirty = self.dirty_policies.entry(subjects).or_default();
+            dirty.insert(name.clone());
+        }
+        if groups.is_empty() {
+            self.by_namespace.remove(namespace);
+        }
+    }
+
+    fn policies_of(&self, subjects: &Subjects) -> Option<&BTreeSet<Name>> {
+        self.by_namespace.get(&subjects.namespace)?.get(subjects)
     }
 
     pub fn take_update(&mut self, pods: &Pods, changes: &Changes) -> Update {
@@ -165,35 +203,35 @@ impl Planner {
             let lease = pods.leases().get(&link);
             let policy = lease.and_then(|lease| self.pod_policy(lease, pods));
             if policy.as_ref() != self.pod_policies.get(&link) {
-                let policy = self.replace_pod_policy(&link, policy);
+                self.replace_pod_policy(&link, policy.clone());
                 update.pods.push((link, policy));
             }
         }
-        if !update.pods.is_empty() {
-            self.shared_rules.retain(|rule| Arc::strong_count(rule) > 1);
-            update.unused_sets = self.ip_sets.remove_unused();
-            update.new_sets = self.ip_sets.fill_new(pods);
+        let dns_moved = std::mem::take(&mut self.dns_address_dirty);
+        if dns_moved || changes.namespaces.contains(DNS_NAMESPACE) {
+            let groups = self.in_force.keys();
+            let egress = groups.filter(|it| it.direction == Direction::Egress);
+            for subjects in egress.cloned().collect::<Vec<_>>() {
+                self.mark_group(&subjects);
+            }
         }
-        for address in &changes.addresses {
-            self.ip_sets.place(*address, pods);
+        for (subjects, names) in std::mem::take(&mut self.dirty_policies) {
+            self.update_group(&subjects, names, pods, &mut update);
         }
-        update.members = std::mem::take(&mut self.ip_sets.changes);
-        update.departed = std::mem::take(&mut self.ip_sets.departed);
+        update.policies.sort_by_key(|change| change.rules.is_some());
+        self.ip_sets.settle(pods, &changes.addresses, &mut update);
         update
     }
 
-    /// The links whose pods may have another policy now.
+    /// The links whose pods may be among other subjects than before.
     fn take_dirty_links(&mut self, pods: &Pods, changes: &Changes) -> BTreeSet<String> {
         let mut links: BTreeSet<_> = changes.leases.iter().cloned().collect();
         let namespaces = std::mem::take(&mut self.dirty_namespaces);
-        let dns_changed = std::mem::take(&mut self.dns_address_dirty)
-            || changes.namespaces.contains(DNS_NAMESPACE);
-        if !dns_changed && namespaces.is_empty() && changes.local_pods.is_empty() {
+        if namespaces.is_empty() && changes.local_pods.is_empty() {
             return links;
         }
-        let is_affected = |pod: &Name| {
-            dns_changed || namespaces.contains(pod.namespace()) || changes.local_pods.contains(pod)
-        };
+        let is_affected =
+            |pod: &Name| namespaces.contains(pod.namespace()) || changes.local_pods.contains(pod);
         for (link, lease) in pods.leases().iter() {
             if lease.pod.as_ref().is_some_and(is_affected) {
                 links.insert(link.clone());
@@ -205,46 +243,88 @@ impl Planner {
     /// `None` if no policy isolates the pod.
     fn pod_policy(&self, lease: &Lease, pods: &Pods) -> Option<PodPolicy> {
         let pod = pods.identity(&Holder::Sandbox(lease))?;
-        let rules = |direction, own_ports| {
-            let mut policies = self.isolating(pod, direction).peekable();
-            policies.peek()?;
-            let rules = policies.flat_map(|(_, rules)| rules);
-            Some(rules.map(|rule| flatten(rule, own_ports)).collect())
-        };
-        let mut policy = PodPolicy {
-            ingress: rules(Direction::Ingress, Some(pod.named_ports)),
-            egress: rules(Direction::Egress, None),
-            dns: Vec::new(),
+        let candidates = self.by_namespace.get(pod.namespace)?.keys();
+        let groups = candidates.filter(|subjects| subjects.selector.matches(pod.labels));
+        let policy = PodPolicy {
+            groups: groups.cloned().collect(),
             own: lease.addresses.clone(),
         };
-        if let Some(address) = self.dns_address.filter(|_| policy.egress.is_some()) {
-            policy.dns = dns_access::admitted_ports(&policy, address, pods);
-        }
-        (policy.ingress.is_some() || policy.egress.is_some()).then_some(policy)
+        Some(policy).filter(|policy| !policy.groups.is_empty())
     }
 
-    /// Returns the policy as it is kept, with its rules shared.
-    fn replace_pod_policy(&mut self, link: &str, policy: Option<PodPolicy>) -> Option<PodPolicy> {
-        for set in self
-            .pod_policies
-            .remove(link)
-            .iter()
-            .flat_map(PodPolicy::ip_sets)
-        {
-            self.ip_sets.release(set);
-        }
-        let mut policy = policy?;
-        for rules in policy.ingress.iter_mut().chain(&mut policy.egress) {
-            for own in std::mem::take(rules) {
-                let shared = self.shared_rules.get(&own).cloned().unwrap_or(own);
-                self.shared_rules.insert(shared.clone());
-                rules.insert(shared);
+    /// A group's policies come into force with its first pod, and go with its last.
+    fn replace_pod_policy(&mut self, link: &str, policy: Option<PodPolicy>) {
+        for subjects in policy.iter().flat_map(|it| &it.groups) {
+            let group = self.in_force.entry(subjects.clone()).or_default();
+            group.pods += 1;
+            if group.pods == 1 {
+                self.mark_group(subjects);
             }
         }
-        for set in policy.ip_sets() {
+        let old = match policy {
+            Some(policy) => self.pod_policies.insert(link.to_owned(), policy),
+            None => self.pod_policies.remove(link),
+        };
+        for subjects in old.iter().flat_map(|it| &it.groups) {
+            let group = self.in_force.entry(subjects.clone()).or_default();
+            group.pods -= 1;
+            if group.pods == 0 {
+                self.mark_group(subjects);
+            }
+        }
+    }
+
+    fn mark_group(&mut self, subjects: &Arc<Subjects>) {
+        let names = self.policies_of(subjects).cloned().unwrap_or_default();
+        let dirty = self.dirty_policies.entry(subjects.clone()).or_default();
+        dirty.extend(names);
+    }
+
+    fn update_group(
+        &mut self,
+        subjects: &Arc<Subjects>,
+        names: BTreeSet<Name>,
+        pods: &Pods,
+        update: &mut Update,
+    ) {
+        let Some(mut group) = self.in_force.remove(subjects) else {
+            return;
+        };
+        for name in names {
+            let is_wanted = group.pods > 0
+                && (self.policies_of(subjects)).is_some_and(|names| names.contains(&name));
+            let rules = is_wanted.then(|| self.acquire_rules(&name, subjects.direction, pods));
+            let old = match &rules {
+                Some(rules) => group.policies.insert(name.clone(), rules.clone()),
+                None => group.policies.remove(&name),
+            };
+            let old_rules = old.iter().flat_map(|rules| rules.iter());
+            for set in old_rules.flat_map(PolicyRule::ip_sets) {
+                self.ip_sets.release(set);
+            }
+            if rules != old {
+                update.policies.push(PolicyChange {
+                    subjects: subjects.clone(),
+                    name,
+                    rules,
+                });
+            }
+        }
+        if group.pods > 0 {
+            self.in_force.insert(subjects.clone(), group);
+        }
+    }
+
+    /// Compiles one direction of a policy, and counts it as a user of its IP sets.
+    fn acquire_rules(&mut self, name: &Name, direction: Direction, pods: &Pods) -> PolicyRules {
+        let stated = self.policies.get(name).and_then(|it| it.rules(direction));
+        let mut rules = compile(name.namespace(), direction, stated.unwrap_or_default());
+        if let Some(address) = self.dns_address.filter(|_| direction == Direction::Egress) {
+            rules.extend(dns_access::rules(&rules, address, pods));
+        }
+        for set in rules.iter_mut().flat_map(PolicyRule::ip_sets_mut) {
             self.ip_sets.acquire(set);
         }
-        self.pod_policies.insert(link.to_owned(), policy.clone());
-        Some(policy)
+        rules.into()
     }
 }

@@ -1,12 +1,10 @@
 //! A NetworkPolicy, as the API states it.
 
 use std::fmt;
-use std::net::IpAddr;
 
 use ipnet::IpNet;
 
 use crate::net::Protocol;
-use crate::objects::NamedPort;
 use crate::objects::labels::LabelSelector;
 use crate::pods::Identity;
 
@@ -80,7 +78,7 @@ impl Policy {
 }
 
 impl PodSet {
-    fn holds(&self, pod: &Identity) -> bool {
+    pub(super) fn holds(&self, pod: &Identity) -> bool {
         let in_scope = match (&self.scope, pod.namespace_labels) {
             (Scope::Namespace(name), _) => name == pod.namespace,
             (Scope::Selected(selector), Some(labels)) => selector.matches(labels),
@@ -89,27 +87,4 @@ impl PodSet {
         };
         in_scope && self.pods.matches(pod.labels)
     }
-}
-
-impl Peer {
-    pub(super) fn holds(&self, address: IpAddr, pod: Option<&Identity>) -> bool {
-        match self {
-            Peer::Pods(set) => pod.is_some_and(|pod| set.holds(pod)),
-            Peer::Block { range, except } => {
-                range.contains(&address) && !except.iter().any(|hole| hole.contains(&address))
-            }
-        }
-    }
-}
-
-/// The numbers that a pod's containers give to a port's name.
-pub(super) fn port_numbers<'a>(
-    ports: &'a [NamedPort],
-    protocol: Protocol,
-    name: &'a str,
-) -> impl Iterator<Item = u16> + 'a {
-    ports
-        .iter()
-        .filter(move |port| port.protocol == protocol && *port.name == *name)
-        .map(|port| port.port)
 }

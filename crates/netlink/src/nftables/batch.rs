@@ -1,5 +1,7 @@
 //! Changes to the ruleset, committed together.
 
+use std::time::Duration;
+
 use super::chain::Hook;
 use super::connection::Nftables;
 use super::datum::Datum;
@@ -175,6 +177,20 @@ impl Batch {
         self.push(NFT_MSG_DELSET, 0, table, |w| {
             w.text(NFTA_SET_NAME, name);
         });
+    }
+
+    /// Adds an element that the kernel removes by itself.
+    pub fn add_expiring(&mut self, table: &TableId, set: &str, key: &Datum, timeout: Duration) {
+        self.push(NFT_MSG_NEWSETELEM, NLM_F_CREATE, table, |w| {
+            w.text(NFTA_SET_ELEM_LIST_SET, set);
+            w.nest(NFTA_SET_ELEM_LIST_ELEMENTS, |w| {
+                w.nest(NFTA_LIST_ELEM, |w| {
+                    framing::write_value(w, NFTA_SET_ELEM_KEY, key.bytes());
+                    w.be64(NFTA_SET_ELEM_TIMEOUT, timeout.as_millis() as u64);
+                });
+            });
+        });
+        self.may_split();
     }
 
     /// Appends one `NFT_MSG_NEWSETELEM` or `NFT_MSG_DELSETELEM`, unless there are no elements.

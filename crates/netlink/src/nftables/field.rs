@@ -17,6 +17,7 @@ pub(super) mod offset {
     /// TCP, UDP and SCTP all begin with the two ports.
     pub const TH_SPORT: u32 = 0;
     pub const TH_DPORT: u32 = 2;
+    pub const TCP_FLAGS: u32 = 13;
     /// From the start of the UDP header.
     pub const VXLAN_VNI: u32 = 12;
 }
@@ -51,6 +52,9 @@ pub enum Field {
     CtDirection,
     /// `rt ip nexthop`: the gateway of the packet's route, or without one its destination.
     NextHop,
+    CtMark,
+    /// Only after a match on the protocol.
+    TcpFlags,
     /// The 24-bit network identifier, if the packet is VXLAN over UDP.
     VxlanId,
 }
@@ -64,10 +68,10 @@ impl Field {
             | Self::OriginalDestination
             | Self::NextHop
             | Self::ReplySource => family.address_len(),
-            Self::Protocol | Self::CtDirection => 1,
+            Self::Protocol | Self::CtDirection | Self::TcpFlags => 1,
             Self::Port | Self::SourcePort | Self::OriginalPort | Self::ReplyPort => 2,
             Self::VxlanId => 3,
-            Self::Random(_) | Self::CtState | Self::CtStatus => 4,
+            Self::Random(_) | Self::CtState | Self::CtStatus | Self::CtMark => 4,
             Self::InputLink | Self::OutputLink => libc::IFNAMSIZ,
         }
     }
@@ -137,6 +141,8 @@ impl Field {
             Self::NextHop => Origin::Rt {
                 key: by_family(NFT_RT_NEXTHOP4, NFT_RT_NEXTHOP6),
             },
+            Self::CtMark => ct(NFT_CT_MARK, None),
+            Self::TcpFlags => transport(offset::TCP_FLAGS),
         }
     }
 }

@@ -77,12 +77,16 @@ impl Rule {
     }
 
     fn mask(self, mask: &[u8]) -> Self {
+        self.mask_and_xor(mask, &vec![0; mask.len()])
+    }
+
+    fn mask_and_xor(self, mask: &[u8], xor: &[u8]) -> Self {
         self.expression("bitwise", |w| {
             w.be32(NFTA_BITWISE_SREG, NFT_REG32_00)
                 .be32(NFTA_BITWISE_DREG, NFT_REG32_00)
                 .be32(NFTA_BITWISE_LEN, mask.len() as u32);
             write_value(w, NFTA_BITWISE_MASK, mask);
-            write_value(w, NFTA_BITWISE_XOR, &vec![0; mask.len()]);
+            write_value(w, NFTA_BITWISE_XOR, xor);
         })
     }
 
@@ -111,6 +115,10 @@ impl Rule {
     pub fn source_port(self, port: u16) -> Self {
         self.load(&[Field::SourcePort])
             .compare(NFT_CMP_EQ, &port.to_be_bytes())
+    }
+
+    pub fn source_ports(self, first: u16, last: u16) -> Self {
+        self.range(Field::SourcePort, &first.to_be_bytes(), &last.to_be_bytes())
     }
 
     pub fn ports(self, first: u16, last: u16) -> Self {
@@ -193,6 +201,32 @@ impl Rule {
         self.load(&[field])
             .mask(&bits.to_ne_bytes())
             .compare(NFT_CMP_NEQ, &0u32.to_ne_bytes())
+    }
+
+    /// None of `bits` is set in the connection's mark.
+    pub fn ct_mark_lacks(self, bits: u32) -> Self {
+        self.load(&[Field::CtMark])
+            .mask(&bits.to_ne_bytes())
+            .compare(NFT_CMP_EQ, &0u32.to_ne_bytes())
+    }
+
+    /// Sets `bits` in the connection's mark, and keeps its others.
+    pub fn add_to_ct_mark(self, bits: u32) -> Self {
+        self.load(&[Field::CtMark])
+            .mask_and_xor(&(!bits).to_ne_bytes(), &bits.to_ne_bytes())
+            .expression("ct", |w| {
+                w.be32(NFTA_CT_KEY, NFT_CT_MARK)
+                    .be32(NFTA_CT_SREG, NFT_REG32_00);
+            })
+    }
+
+    /// Matches the TCP segments that open no connection.
+    pub fn tcp_without_syn(self) -> Self {
+        const SYN: u8 = 0x02;
+        self.protocol(libc::IPPROTO_TCP as u8)
+            .load(&[Field::TcpFlags])
+            .mask(&[SYN])
+            .compare(NFT_CMP_EQ, &[0])
     }
 
     /// The connection's destination has been translated, by anyone.

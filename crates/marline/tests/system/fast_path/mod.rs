@@ -1,6 +1,6 @@
 //! Which connections leave netfilter's sight, and that nothing else about them changes.
 
-mod links;
+pub mod links;
 pub mod packets;
 
 use std::io::{ErrorKind, Read, Write};

@@ -12,7 +12,7 @@ use crate::node::Network;
 use crate::objects::{Name, Service, Slice};
 use crate::plan::PlanDelta;
 use crate::pods::PodLink;
-use crate::policy::{self, Direction, IpSet, Member, PodPolicy};
+use crate::policy::{self, IpSet, Member, PodPolicy, PolicyRule, PolicyRules, Subjects};
 use crate::routing::{OffLinkRange, Peer, StrayRoute};
 use crate::services::{Dispatch, HealthCheck, Settings};
 
@@ -29,6 +29,7 @@ pub struct Applied {
     frontends: BTreeMap<Frontend, Arc<Dispatch>>,
     health_checks: BTreeMap<Name, HealthCheck>,
     ip_sets: BTreeMap<Arc<IpSet>, BTreeSet<Member>>,
+    policies: BTreeMap<(Arc<Subjects>, Name), PolicyRules>,
     pod_policies: BTreeMap<String, PodPolicy>,
     dns_settings: ServerSettings,
     zone: BTreeMap<Name, (Option<Service>, Vec<Slice>)>,
@@ -109,19 +110,21 @@ impl Applied {
                 members.remove(&change.member);
             }
         }
+        for change in update.policies {
+            let (key, rules) = ((change.subjects, change.name), change.rules);
+            assert_ne!(set(&mut self.policies, key, rules.clone()), rules);
+        }
         for (link, policy) in update.pods {
             set(&mut self.pod_policies, link, policy);
         }
         for ip_set in update.unused_sets {
             assert!(self.ip_sets.remove(&ip_set).is_some());
         }
-        let policies = self.pod_policies.values();
-        let named: BTreeSet<_> = policies
-            .flat_map(|policy| Direction::BOTH.map(|direction| policy.rules(direction)))
-            .flatten()
-            .flatten()
-            .flat_map(|rule| rule.iter().filter_map(|it| it.ip_set.as_ref()))
-            .collect();
+        let pods = self.pod_policies.values();
+        let groups: BTreeSet<_> = pods.flat_map(|policy| &policy.groups).collect();
+        assert_eq!(groups, self.policies.keys().map(|key| &key.0).collect());
+        let rules = self.policies.values().flat_map(|rules| rules.iter());
+        let named: BTreeSet<_> = rules.flat_map(PolicyRule::ip_sets).collect();
         assert_eq!(named, self.ip_sets.keys().collect());
     }
 }

@@ -132,11 +132,10 @@ fn the_usual_dns_rule_admits_the_built_in_server_wherever_it_is() {
 
     let moved = Input::ServiceCidr(name("kubernetes"), Some(list("10.97.0.0/16")));
     let delta = replan(&mut planner, [moved]);
-    let (_, policy) = &delta.policy.pods[0];
-    assert_eq!(
-        policy.as_ref().unwrap().dns,
-        [tcp(LOCAL, "10.97.0.10:53").server]
-    );
+    assert_eq!(delta.policy.policies.len(), 1);
+    let verdicts = ["10.96.0.10:53", "10.97.0.10:53", "10.97.0.10:54"]
+        .map(|server| planner.policy_verdict(Egress, tcp(LOCAL, server)));
+    assert_eq!(verdicts, [Denied, Allowed, Denied]);
 }
 
 #[test]

@@ -33,6 +33,7 @@ pub enum Type {
     LinkName,
     /// In the host's byte order.
     Number,
+    Mark,
     /// Bytes of a packet.
     Raw,
     CtState,
@@ -53,6 +54,7 @@ impl Type {
             Type::Port => u16::from_be_bytes(array(bytes, 0)?).to_string(),
             Type::LinkName => link_name(bytes),
             Type::Number => number()?.to_string(),
+            Type::Mark => format!("{:#010x}", number()?),
             Type::Raw => {
                 let number = bytes
                     .iter()

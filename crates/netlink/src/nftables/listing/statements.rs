@@ -51,6 +51,7 @@ impl Printer {
             "payload" => self.load(data.be32(NFTA_PAYLOAD_DREG), payload(data, self.family)?),
             "meta" if data.be32(NFTA_META_SREG).is_some() => self.set_meta(data),
             "meta" => self.load(data.be32(NFTA_META_DREG), meta(data)?),
+            "ct" if data.be32(NFTA_CT_SREG).is_some() => self.set_ct(data),
             "ct" => self.load(data.be32(NFTA_CT_DREG), ct(data)?),
             "numgen" => self.load(data.be32(NFTA_NG_DREG), numgen(data)?),
             "rt" => self.load(data.be32(NFTA_RT_DREG), rt(data)?),
@@ -126,12 +127,26 @@ impl Printer {
         }
     }
 
+    fn set_ct(&mut self, data: Attributes) -> Option<()> {
+        let value = self.read(data.be32(NFTA_CT_SREG))?.text;
+        self.emit(format!("{} set {value}", ct(data)?.0))
+    }
+
+    /// A mask, or an OR: the kernel clears those bits, and then inverts them.
     fn bitwise(&mut self, data: Attributes) -> Option<()> {
         let mut operand = self.read(data.be32(NFTA_BITWISE_SREG))?;
         operand.register = data.be32(NFTA_BITWISE_DREG)?;
-        operand.mask = Some(parse_value(data, NFTA_BITWISE_MASK)?.to_vec());
+        let mask = parse_value(data, NFTA_BITWISE_MASK)?;
+        let xor = parse_value(data, NFTA_BITWISE_XOR)?;
+        if is_zero(xor) {
+            operand.mask = Some(mask.to_vec());
+        } else if mask.iter().zip(xor).all(|(mask, xor)| *mask == !xor) {
+            operand.text = format!("{} | {}", operand.text, operand.kind.print(xor)?);
+        } else {
+            return None;
+        }
         self.loaded.push(operand);
-        is_zero(parse_value(data, NFTA_BITWISE_XOR)?).then_some(())
+        Some(())
     }
 
     fn cmp(&mut self, data: Attributes) -> Option<()> {
@@ -141,6 +156,9 @@ impl Printer {
         let value = parse_value(data, NFTA_CMP_DATA)?;
         let constant = match (data.be32(NFTA_CMP_OP)?, mask) {
             (NFT_CMP_EQ, None) => kind.print(value)?,
+            (NFT_CMP_EQ, Some(mask)) if kind != Type::Address && is_zero(value) => {
+                format!("& {} == 0", kind.print(&mask)?)
+            }
             (NFT_CMP_EQ, Some(mask)) => constants::prefix(value, &mask)?,
             // A list of flags matches if any of them is set.
             (NFT_CMP_NEQ, Some(mask)) if is_zero(value) => kind.print(&mask)?,
@@ -210,6 +228,7 @@ fn payload(data: Attributes, family: Family) -> Option<(String, Type)> {
         (NFT_PAYLOAD_NETWORK_HEADER, Family::V6, IPV6_DADDR) => ("ip6 daddr", Type::Address),
         (NFT_PAYLOAD_TRANSPORT_HEADER, _, TH_SPORT) => ("th sport", Type::Port),
         (NFT_PAYLOAD_TRANSPORT_HEADER, _, TH_DPORT) => ("th dport", Type::Port),
+        (NFT_PAYLOAD_TRANSPORT_HEADER, _, TCP_FLAGS) => ("tcp flags", Type::Raw),
         (NFT_PAYLOAD_TRANSPORT_HEADER, ..) => {
             let bits = data.be32(NFTA_PAYLOAD_LEN)? * u8::BITS;
             return Some((format!("@th,{},{bits}", offset * u8::BITS), Type::Raw));
@@ -240,6 +259,7 @@ fn ct(data: Attributes) -> Option<(String, Type)> {
         NFT_CT_STATE => ("state", Type::CtState),
         NFT_CT_STATUS => ("status", Type::CtStatus),
         NFT_CT_DIRECTION => ("direction", Type::CtDirection),
+        NFT_CT_MARK => ("mark", Type::Mark),
         NFT_CT_SRC_IP => ("ip saddr", Type::Address),
         NFT_CT_DST_IP => ("ip daddr", Type::Address),
         NFT_CT_SRC_IP6 => ("ip6 saddr", Type::Address),
