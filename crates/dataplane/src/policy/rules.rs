@@ -1,13 +1,18 @@
 //! The nftables rules for a NetworkPolicy's rules, and for what no policy can forbid.
 
 use std::net::IpAddr;
+use std::sync::Arc;
 
 use marline_model::policy::{Direction, PeerMatch, PolicyRule, PortMatch};
 use marline_netlink::nftables::Field::{self, Destination, Port, Source};
 use marline_netlink::nftables::{Rule, Set, Verdict};
 
-use super::sets::Sets;
+use super::sets::{Sets, Spans};
 use crate::nftables::Table;
+
+/// Up to this many intervals are compared one by one. More go into a set. The kernel finds a set by
+/// a walk through all of them, so short lists are better off without.
+const MAX_INLINE_INTERVALS: usize = 3;
 
 /// The field that has the address of the pod's peer.
 fn peer_field(direction: Direction) -> Field {
@@ -28,9 +33,12 @@ enum PeerTest {
 pub struct Renderer<'a> {
     pub table: &'a mut Table,
     pub sets: &'a mut Sets,
+    /// The interval sets that it has acquired.
+    pub spans: Vec<Arc<Spans>>,
 }
 
 impl Renderer<'_> {
+    /// Both lists of tests are short, however long the lists in the policy are.
     pub fn accept(&mut self, direction: Direction, rule: &PolicyRule) -> Vec<Rule> {
         let peers: Vec<_> = rule.peers.iter().flat_map(|it| self.peers(it)).collect();
         if peers.is_empty() {
@@ -60,6 +68,9 @@ impl Renderer<'_> {
             PeerMatch::Addresses(addresses) => {
                 let mut own = addresses.as_slice().to_vec();
                 own.retain(|(first, _)| self.table.family.holds(*first));
+                if own.len() > MAX_INLINE_INTERVALS {
+                    return vec![PeerTest::In(self.acquire(Spans::Addresses(own)))];
+                }
                 let each = own.into_iter();
                 each.map(|(first, last)| PeerTest::Between(first, last))
                     .collect()
@@ -78,11 +89,21 @@ impl Renderer<'_> {
             }
             PortMatch::Numbers(protocol, ports) => {
                 let (rule, ports) = (rule.protocol(protocol.number()), ports.as_slice());
+                if ports.len() > MAX_INLINE_INTERVALS {
+                    let set = self.acquire(Spans::Ports(ports.to_vec()));
+                    return vec![rule.in_set(&[Port], &set)];
+                }
                 let each = ports.iter();
                 each.map(|(first, last)| rule.clone().ports(*first, *last))
                     .collect()
             }
         }
+    }
+
+    fn acquire(&mut self, spans: Spans) -> Set {
+        let spans = Arc::new(spans);
+        self.spans.push(spans.clone());
+        self.sets.acquire_spans(self.table, &spans)
     }
 }
 

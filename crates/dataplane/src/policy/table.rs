@@ -11,13 +11,15 @@ use marline_netlink::nftables::{Batch, Datum, Nftables, Value, Verdict};
 
 use super::base_chains::{self, denied_chain, isolated_pods};
 use super::rules::{Renderer, accept_own};
-use super::sets::Sets;
+use super::sets::{Sets, Spans};
 use super::{chains, picked_up};
 use crate::nftables::rules::{goto, jump};
 use crate::nftables::{Change, Table};
 
 struct PolicyChain {
     name: String,
+    /// The interval sets to which it holds a reference.
+    spans: Vec<Arc<Spans>>,
 }
 
 /// The chain that jumps to all the policies with the same subjects.
@@ -112,13 +114,18 @@ impl PolicyTable {
             let mut renderer = Renderer {
                 table,
                 sets: &mut self.sets,
+                spans: Vec::new(),
             };
             let accept = |rule| renderer.accept(direction, rule);
-            let rules = rules.iter().flat_map(accept).collect();
+            let (rules, spans) = (rules.iter().flat_map(accept).collect(), renderer.spans);
             chains::set(table, &name, rules, Vec::new());
-            (group.policies).insert(change.name.clone(), PolicyChain { name });
+            (group.policies).insert(change.name.clone(), PolicyChain { name, spans });
         } else if let Some(old) = &old {
             chains::remove(table, &old.name);
+        }
+        // The old sets go last, so that one that both versions use is not written again.
+        for spans in old.iter().flat_map(|old| &old.spans) {
+            self.sets.release_spans(table, spans);
         }
         old.is_some() != change.rules.is_some()
     }

@@ -112,6 +112,56 @@ fn selectors_ip_blocks_and_named_ports_become_sets_and_shared_chains() {
     assert_snapshot("network-policy.nft", &node.tables_named(POLICY_TABLE));
 }
 
+/// `count` addresses and as many ports, no two of them adjacent.
+fn long_lists(id: &str, count: u8) -> Input {
+    let block = |number| Peer::Block {
+        range: parse(&format!("192.0.2.{}/32", 2 * number)),
+        except: Vec::new(),
+    };
+    let port = |number| {
+        Ports::Range(
+            Protocol::Tcp,
+            4 * u16::from(number),
+            4 * u16::from(number) + 1,
+        )
+    };
+    let rule = Rule {
+        peers: Some((0..count).map(block).collect()),
+        ports: Some((0..count).map(port).collect()),
+    };
+    let policy = Policy {
+        subjects: app("client").into(),
+        ingress: Some(vec![rule]),
+        egress: None,
+    };
+    Input::NetworkPolicy(name(id), Some(policy))
+}
+
+#[test]
+fn long_lists_become_interval_sets_that_go_with_their_last_policy() {
+    let mut node = node_with_pods();
+    node.apply(vec![long_lists("one", 9)]);
+    node.apply(vec![long_lists("one", 4), long_lists("two", 4)]);
+    node.apply(vec![Input::NetworkPolicy(name("two"), None)]);
+    assert_snapshot("network-policy-lists.nft", &node.tables_named(POLICY_TABLE));
+}
+
+#[test]
+fn one_more_policy_costs_the_same_however_many_pods_it_selects() {
+    let sizes = [0, 50].map(|more| {
+        let mut node = node_with_pods();
+        let pod = |number| lease(&format!("p{number}"), &format!("10.244.1.{}", 10 + number));
+        node.apply((0..more).map(pod).map(Input::LeaseBegan).collect());
+        node.apply(vec![deny_all_ingress()]);
+        let policy = Policy {
+            ingress: Some(vec![Rule::default()]),
+            ..Policy::default()
+        };
+        node.apply(vec![Input::NetworkPolicy(name("more"), Some(policy))])
+    });
+    assert_eq!(sizes[0], sizes[1]);
+}
+
 #[test]
 fn a_deleted_policy_leaves_nothing_and_the_last_takes_the_table_with_it() {
     let mut node = node_with_pods();

@@ -46,6 +46,7 @@ mod overlay;
 mod packaging;
 mod pod_server;
 mod policy;
+mod policy_input;
 mod policy_repair;
 mod pools;
 mod proxy;
@@ -84,6 +85,7 @@ fn main() -> ExitCode {
         api_differential::TESTS,
         faults::TESTS,
         policy::TESTS,
+        policy_input::TESTS,
         policy_repair::TESTS,
         packaging::TESTS,
         convergence::TESTS,

@@ -518,8 +518,13 @@ fn a_long_rule_is_written_once_for_all_its_pods(world: &World) {
     });
     assert_eq!(
         cluster.sh(0, "nft list table ip marline-policy | grep -c 'dport 8080'"),
-        "502"
+        "1"
     );
+    let listing = cluster.sh(0, "nft -j list table ip marline-policy");
+    let listing: Value = serde_json::from_str(&listing).unwrap();
+    let entries = list(&listing["nftables"]).iter();
+    let intervals: usize = entries.map(|entry| list(&entry["set"]["elem"]).len()).sum();
+    assert_eq!(intervals, 502);
 }
 
 fn a_pod_whose_labels_are_unknown_waits(world: &World) {

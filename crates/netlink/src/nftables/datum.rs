@@ -36,6 +36,11 @@ impl Datum {
         self.with(&port.to_be_bytes())
     }
 
+    /// A key that is a port and nothing else has no padding.
+    pub fn lone_port(port: u16) -> Self {
+        Self::from_bytes(&port.to_be_bytes())
+    }
+
     pub fn number(self, number: u32) -> Self {
         self.with(&number.to_ne_bytes())
     }

@@ -25,7 +25,7 @@ pub enum SetKind {
     /// Each element is a range, from its key to its `Value::KeyEnd`. Needs a key of several
     /// fields.
     Interval,
-    /// Like `Interval`, for a key of one address. Deleting from such a set is cheap, whereas for
+    /// Like `Interval`, for a key of one field. Deleting from such a set is cheap, whereas for
     /// `Interval` the kernel takes time that grows with the set for each element.
     Ranges,
     VerdictMap,
@@ -86,7 +86,7 @@ impl Set {
             .be32(NFTA_SET_FLAGS, self.flags())
             .be32(NFTA_SET_ID, UNUSED_SET_ID)
             .be32(NFTA_SET_KEY_TYPE, data_type(self.key, family))
-            .be32(NFTA_SET_KEY_LEN, padded_len(self.key, family));
+            .be32(NFTA_SET_KEY_LEN, key_len(self.key, family));
         if self.kind == SetKind::VerdictMap {
             w.be32(NFTA_SET_DATA_TYPE, NFT_DATA_VERDICT);
         } else if let Some(value) = self.value() {
@@ -114,6 +114,14 @@ impl Set {
                 w.nest(NFTA_LIST_ELEM, |w| _ = w.be32(NFTA_SET_FIELD_LEN, length));
             }
         });
+    }
+}
+
+/// Only the fields of a concatenation are padded.
+fn key_len(key: &[Field], family: Family) -> u32 {
+    match key {
+        [field] => field.len(family) as u32,
+        _ => padded_len(key, family),
     }
 }
 

@@ -68,8 +68,13 @@ fn concatenation(parts: &[Part], first: &Datum, last: &Datum) -> Option<String> 
     let (mut first, mut last) = (first.bytes(), last.bytes());
     let mut fields = Vec::new();
     for part in parts {
-        let from = part.kind.print(first.split_off(..part.len)?)?;
-        let to = part.kind.print(last.split_off(..part.len)?)?;
+        let len = if parts.len() == 1 {
+            first.len()
+        } else {
+            part.len
+        };
+        let from = part.kind.print(first.split_off(..len)?)?;
+        let to = part.kind.print(last.split_off(..len)?)?;
         fields.push(if from == to {
             from
         } else {
