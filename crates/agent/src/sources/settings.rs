@@ -2,9 +2,10 @@
 
 use std::net::IpAddr;
 
-use marline_client::kinds::{AddressPool, ControllerRevision, Node, Service};
+use marline_client::kinds::{AddressBlock, AddressPool, ControllerRevision, Node, Service};
 use marline_client::{ApiError, Backoff, Client};
-use marline_dataplane::host::{dns_address, pod_links};
+use marline_dataplane::host::dns_address;
+use marline_dataplane::read_routed_links;
 use marline_model::config::{IN_DAEMON_SET_VARIABLE, PodsConfig};
 use marline_model::finding::Topic;
 use marline_model::objects::Name;
@@ -12,9 +13,9 @@ use marline_model::settings::{Evidence, OwnHost, Settings, settle};
 
 use super::api::unreachable;
 use crate::error::Error;
-use crate::ipam::lease_file;
 use crate::status::Status;
 
+const DNS_PORT: u16 = 53;
 const TOPIC: Topic = Topic::Watch("settings");
 const OWN_REVISIONS: &str = "labelSelector=app.kubernetes.io%2Fname%3Dmarline&\
                              fieldSelector=metadata.namespace%3Dkube-system";
@@ -27,7 +28,7 @@ pub async fn settle_flags(
     status: &Status,
 ) -> Result<PodsConfig, Error> {
     let mut evidence = Evidence {
-        host: read_own_host(flags)?,
+        host: read_own_host()?,
         ..Evidence::default()
     };
     let mut backoff = Backoff::default();
@@ -46,13 +47,10 @@ pub async fn settle_flags(
     Ok(settled.config)
 }
 
-fn read_own_host(flags: &PodsConfig) -> Result<OwnHost, Error> {
-    let links = pod_links()?;
-    // A lease file that cannot be read is dealt with when the leases are restored.
-    let leases = lease_file::load(&flags.state_dir).unwrap_or_default();
-    let running = leases.iter().filter(|(link, _)| links.contains(link));
+fn read_own_host() -> Result<OwnHost, Error> {
+    let links = read_routed_links()?.into_iter();
     Ok(OwnHost {
-        pod_addresses: running.flat_map(|(_, it)| it.addresses.clone()).collect(),
+        pod_addresses: links.flat_map(|link| link.addresses).collect(),
         dns_address: dns_address()?,
     })
 }
@@ -76,20 +74,23 @@ async fn read_cluster(
     let nodes = client.list::<Node>("").await?.into_iter();
     let peers = nodes.filter(|(other, peer)| *other != name && !peer.published.is_empty());
     evidence.peers = peers.map(|(_, peer)| peer).collect();
-    if let Some(address) = evidence.host.dns_address {
-        evidence.has_dns_fallback = has_service_at(client, address).await?;
+    if evidence.host.dns_address.is_some() {
+        evidence.dns_services = dns_services(client).await?;
     }
-    if request.is_in_daemon_set {
+    if !evidence.pools.is_empty() && !evidence.has_records() {
+        evidence.has_blocks = !client.list::<AddressBlock>("").await?.is_empty();
+    }
+    if request.is_in_daemon_set && !evidence.has_records() {
         evidence.earlier_flags = earlier_flags(client).await?;
     }
     Ok(())
 }
 
-async fn has_service_at(client: &Client, address: IpAddr) -> Result<bool, ApiError> {
-    let services = client.list::<Service>("").await?;
-    Ok(services
-        .iter()
-        .any(|(_, it)| it.cluster_ips.contains(&address)))
+async fn dns_services(client: &Client) -> Result<Vec<IpAddr>, ApiError> {
+    let mut services = client.list::<Service>("").await?;
+    services.retain(|(_, service)| service.ports.iter().any(|it| it.port == DNS_PORT));
+    let addresses = services.into_iter().flat_map(|(_, it)| it.cluster_ips);
+    Ok(addresses.collect())
 }
 
 /// The manifests of the first release are those that lack the variable.

@@ -6,6 +6,7 @@ use marline_model::objects::well_known::{
     SANDBOX_ANNOTATION, SETTINGS_ANNOTATION, UNINITIALIZED_TAINT,
 };
 use marline_model::objects::{self, IpamRequest, NamedPort};
+use marline_model::settings::Settings;
 use serde::Deserialize;
 
 use super::intern::intern;
@@ -74,6 +75,15 @@ impl Kind for Node {
             .annotation(ADDRESSES_ANNOTATION)
             .into_iter()
             .flat_map(|list| list.split(','));
+        let settings = self
+            .metadata
+            .annotation(SETTINGS_ANNOTATION)
+            .and_then(|text| {
+                let note = |cause: &_| faults.push(format!("{SETTINGS_ANNOTATION}: {cause}"));
+                serde_json::from_str::<Box<Settings>>(text)
+                    .inspect_err(note)
+                    .ok()
+            });
         Some(objects::Node {
             internal_ips: addresses("InternalIP"),
             external_ips: addresses("ExternalIP"),
@@ -95,13 +105,8 @@ impl Kind for Node {
             )
             .pop()
             .unwrap_or_default(),
-            settings: self
-                .metadata
-                .annotation(SETTINGS_ANNOTATION)
-                .and_then(|text| {
-                    let note = |cause: &_| faults.push(format!("{SETTINGS_ANNOTATION}: {cause}"));
-                    serde_json::from_str(text).inspect_err(note).ok()
-                }),
+            uses_pod_cidrs: settings.as_deref().map(Settings::uses_pod_cidrs),
+            settings,
             leaving: self.metadata.deletion_timestamp.is_some()
                 || tainted("ToBeDeletedByClusterAutoscaler"),
             uninitialized: tainted(UNINITIALIZED_TAINT),

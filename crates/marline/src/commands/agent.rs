@@ -48,6 +48,9 @@ pub fn run(args: Args, matches: &ArgMatches) -> anyhow::Result<ExitCode> {
         register_node,
     } = args;
     process::start_logging(flags.daemon.log_level);
+    for setting in &flags.daemon.change {
+        tracing::warn!("--change {setting} puts the record aside; remove it after the rollout");
+    }
     let mut pods = flags.daemon.pods(matches, flags.dns)?;
     (pods.set_node_addresses, pods.register_node) = (flags.set_node_addresses, register_node);
     // With no kubelet there is no one to call the plugin.

@@ -13,7 +13,7 @@ use marline_apiserver::STDIN;
 use marline_lab::{Host, Network, OUTSIDE, PRIVATE, PUBLIC, Privilege, isolate};
 use marline_netlink::sysctl;
 
-use super::up::ManifestArgs;
+use super::up::{ManifestArgs, is_empty_folder};
 
 /// In the lab's own `/run`.
 const ROOT: &str = "/run/marline";
@@ -159,6 +159,11 @@ fn start_up(
 ) -> anyhow::Result<Child> {
     command.arg("up").stdout(io::stderr());
     for file in &manifests.filename {
+        ensure!(
+            !is_empty_folder(file),
+            "nothing to apply: the folder {} is empty",
+            file.display()
+        );
         command.arg("-f").arg(file);
     }
     if manifests.skip_unserved {

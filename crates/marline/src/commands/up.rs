@@ -1,7 +1,7 @@
 //! `marline up`
 
 use std::net::IpAddr;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::{Context, bail, ensure};
@@ -46,6 +46,10 @@ pub struct ManifestArgs {
     pub skip_unserved: bool,
 }
 
+pub fn is_empty_folder(path: &Path) -> bool {
+    std::fs::read_dir(path).is_ok_and(|mut entries| entries.next().is_none())
+}
+
 impl ManifestArgs {
     fn read(&self) -> anyhow::Result<Manifests> {
         let unserved = if self.skip_unserved {
@@ -53,7 +57,10 @@ impl ManifestArgs {
         } else {
             Unserved::Refuse
         };
-        let manifests = Manifests::read(&self.filename, unserved)?;
+        // An empty drop-in folder must not keep a machine's network from starting.
+        let mut paths = self.filename.clone();
+        paths.retain(|path| !is_empty_folder(path));
+        let manifests = Manifests::read(&paths, unserved)?;
         for object in manifests.skipped() {
             say(format_args!("skipped {object}"));
         }
@@ -215,7 +222,8 @@ pub fn run(args: Args, matches: &ArgMatches) -> anyhow::Result<ExitCode> {
         && !address.is_loopback()
     {
         pods.cluster_network = Some(address.to_string().parse()?);
-        pods.request.given.set(Setting::ClusterNetwork, address);
+        // It outranks the record, and is not recorded, since it lasts only as long as the flag.
+        pods.request.change.push(Setting::ClusterNetwork);
     }
     let advertise_address = advertise_address(&args, &pods, &host)?;
     // An API alone carries no traffic, so its ranges cannot harm the host.

@@ -62,4 +62,10 @@ fn nothing_to_apply_is_an_error(world: &World) {
         }
     }
     assert!(!world.path("n1").exists());
+
+    let lab = "mkdir drop-in; marline lab --nodes 1 -f drop-in -- true";
+    world.shell(&host, lab).fails_with(&["nothing to apply"]);
+    let up = "exec marline up --api-only --cluster-network priv0 -f drop-in";
+    let _up = world.start("up", world.shell(&host, up));
+    marline_testbed::eventually(true, || world.path("n1/kubeconfig").exists());
 }

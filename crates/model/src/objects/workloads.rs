@@ -23,6 +23,8 @@ pub struct Node {
     pub encapsulation: Encapsulation,
     /// `None` if no agent has run on it, or only the first release's.
     pub settings: Option<Box<Settings>>,
+    /// Whether those settings have `--ipam node-cidr`. It is all of them that peers keep.
+    pub uses_pod_cidrs: Option<bool>,
     /// Being deleted, or about to be by an autoscaler.
     pub leaving: bool,
     /// Still waits for a cloud provider to give it addresses.

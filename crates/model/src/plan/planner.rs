@@ -37,7 +37,7 @@ impl NodePlanner {
             ipam: Ipam::default(),
             pods: Pods::default(),
             node: node::Planner::default(),
-            routing: pod_network.map(|pods| routing::Planner::new(name, pods.encapsulation)),
+            routing: pod_network.map(|pods| routing::Planner::new(name, pods)),
             sandboxes: pods::Planner::default(),
             services: services::Planner::default(),
             policy: policy::Planner::default(),

@@ -9,6 +9,7 @@ use super::path::{Path, Site, path};
 use super::peer::Peer;
 use super::public_link::{OffLinkRange, off_link_range};
 use super::strays::{StrayRoute, stray_routes};
+use crate::config::PodsConfig;
 use crate::finding::{Code, Finding, Findings, Topic};
 use crate::ipam::pool::Block;
 use crate::ipam::{self, Ipam, Refusal, RefusedBlock};
@@ -16,6 +17,7 @@ use crate::net::{Encapsulation, IpFamily};
 use crate::node::host::{HostNetwork, is_cluster_link};
 use crate::node::{Network, NodePlan};
 use crate::objects::Nodes;
+use crate::settings::Settings;
 
 #[derive(Debug, Default)]
 pub struct Update {
@@ -44,6 +46,7 @@ struct Origin {
 pub struct Planner {
     own_name: String,
     encapsulation: Encapsulation,
+    uses_pod_cidrs: Option<bool>,
     origin: Origin,
     dirty_peers: BTreeSet<String>,
     /// The peers whose pods are left to the host's own routes.
@@ -74,10 +77,11 @@ fn replace_list<T: Clone + PartialEq>(
 }
 
 impl Planner {
-    pub fn new(own_name: &str, encapsulation: Encapsulation) -> Self {
+    pub fn new(own_name: &str, config: &PodsConfig) -> Self {
         Planner {
             own_name: own_name.to_owned(),
-            encapsulation,
+            encapsulation: config.encapsulation,
+            uses_pod_cidrs: config.record.as_ref().map(Settings::uses_pod_cidrs),
             origin: Origin::default(),
             dirty_peers: BTreeSet::new(),
             underlay_peers: HashSet::new(),
@@ -185,6 +189,7 @@ impl Planner {
         for name in std::mem::take(&mut self.dirty_peers) {
             let peer = self.peer(&name, own, nodes, ipam);
             let finding = peer.as_ref().and_then(|peer| self.finding(&name, peer));
+            let finding = self.other_ipam(&name, nodes).or(finding);
             findings.set(Topic::Peer(name.clone()), finding);
             self.index(&name, peer.as_ref());
             for block in ipam.blocks().of_node(&name) {
@@ -223,6 +228,16 @@ impl Planner {
         let in_block = in_block.filter(|path| **path == Path::Unreachable(ADDRESS_IN_BLOCK));
         let mut paths = peer.blocks.iter().map(|(_, path)| path).chain(in_block);
         paths.find_map(|path| self.unreachable(name, path))
+    }
+
+    fn other_ipam(&self, name: &str, nodes: &Nodes) -> Option<Finding> {
+        (nodes.get(name)?.uses_pod_cidrs? != self.uses_pod_cidrs?).then(|| {
+            Finding::error(
+                Code::PeerUnreachable,
+                format!("the pods of node {name} cannot be reached: it runs with another --ipam"),
+                "Give every agent the same --ipam, with --change ipam.",
+            )
+        })
     }
 
     fn unreachable(&self, peer: &str, path: &Path) -> Option<Finding> {

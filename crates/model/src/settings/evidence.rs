@@ -25,8 +25,9 @@ pub struct Evidence {
     pub peers: Vec<Node>,
     pub pools: Vec<IpNet>,
     pub host: OwnHost,
-    /// Whether a Service has the DNS address, and so can answer in the agent's place.
-    pub has_dns_fallback: bool,
+    pub has_blocks: bool,
+    /// The ClusterIPs that have port 53, and so can answer in the agent's place.
+    pub dns_services: Vec<IpAddr>,
     /// The flags that the DaemonSet last had under a release that recorded none.
     pub earlier_flags: Option<Settings>,
 }
@@ -43,7 +44,7 @@ impl Evidence {
         let mut settings = (own.cloned())
             .or_else(|| self.of_most_peers(request.is_in_daemon_set))
             .or_else(|| self.earlier_flags.clone().filter(|_| self.has_agents()))
-            .or_else(|| self.inferred(&request.given))?;
+            .or_else(|| self.inferred(request))?;
         // Every release publishes this one, so it is right even after a time under an earlier one.
         if let Some(node) = self.own_published() {
             let recorded = settings.get(Setting::Encapsulation).map(str::parse);
@@ -52,6 +53,20 @@ impl Evidence {
             }
         }
         Some(settings)
+    }
+
+    pub fn has_records(&self) -> bool {
+        let mut nodes = self.own.iter().chain(&self.peers);
+        nodes.any(|node| node.settings.is_some())
+    }
+
+    /// Whether most of the other nodes run with that `--ipam`.
+    pub(super) fn most_peers_have(&self, node_cidr: bool) -> bool {
+        let agreeing = self
+            .peers
+            .iter()
+            .filter(|it| it.uses_pod_cidrs == Some(node_cidr));
+        agreeing.count() * 2 > self.peers.len()
     }
 
     fn has_agents(&self) -> bool {
@@ -77,12 +92,17 @@ impl Evidence {
 
     /// For a cluster whose agents are of the first release. What cannot be seen is taken to have
     /// been as it is given now.
-    fn inferred(&self, given: &Settings) -> Option<Settings> {
+    fn inferred(&self, request: &Request) -> Option<Settings> {
+        // A DaemonSet with no history and no pods here is a new install on Nodes that an earlier
+        // one has left its annotations on.
+        if request.is_in_daemon_set && self.host.pod_addresses.is_empty() {
+            return None;
+        }
         let sample = self.own_published().or(self.peers.first())?;
-        let mut settings = given.clone();
+        let mut settings = request.given.clone();
         if self.uses_node_cidrs(sample) {
             settings.set(Setting::Ipam, "node-cidr");
-        } else if !self.pools.is_empty() {
+        } else if self.has_blocks {
             settings.set(Setting::Ipam, "pools");
         }
         if sample.encapsulation != Default::default() {

@@ -1,10 +1,13 @@
 //! Which changes would cut pods off. The others need no more than the new flag.
 
+use std::net::IpAddr;
+
 use ipnet::IpNet;
 
 use super::evidence::Evidence;
 use super::record::Setting;
-use crate::config::{DnsConfig, PodsConfig};
+use crate::config::PodsConfig;
+use crate::dns::server_address;
 use crate::net::{Encapsulation, IpFamily};
 use crate::routing::{Path, Site, path};
 
@@ -18,14 +21,13 @@ impl Change<'_> {
     /// What the change would do, if it does harm.
     pub fn harm(&self, setting: Setting) -> Option<&'static str> {
         let (before, after, evidence) = (self.before, self.after, self.evidence);
-        let has_pods = !evidence.host.pod_addresses.is_empty();
-        if !has_pods && evidence.peers.is_empty() {
+        if evidence.host.pod_addresses.is_empty() && evidence.peers.is_empty() {
             return None;
         }
         let dns = before.dns.as_ref().zip(after.dns.as_ref());
         let (is_harmful, harm) = match setting {
             Setting::Ipam => (
-                before.node_cidr != after.node_cidr,
+                before.node_cidr != after.node_cidr && !evidence.most_peers_have(after.node_cidr),
                 "nodes that differ in it have no routes to each other's pods",
             ),
             Setting::PodCidr if after.node_cidr => (
@@ -37,7 +39,7 @@ impl Change<'_> {
                 "pods get their addresses from the AddressPools, and none has that range",
             ),
             Setting::ServiceCidr => (
-                !covers(&after.service_ranges, &before.service_ranges),
+                !covers(&after.service_ranges, &before.service_ranges) || self.range_moves_dns(),
                 "Services and DNS keep their addresses in the old range",
             ),
             Setting::Encapsulation => (
@@ -45,14 +47,13 @@ impl Change<'_> {
                 "only the tunnel is known to reach the nodes on other links",
             ),
             Setting::Dns => (
-                has_pods
-                    && before.dns.is_some()
-                    && after.dns.is_none()
-                    && !evidence.has_dns_fallback,
+                after.dns.is_none() && self.strands_look_ups(None),
                 "no Service has the address at which running pods look names up",
             ),
             Setting::DnsAddress => (
-                dns.is_some_and(|(before, after)| moves_dns(before, after)),
+                dns.is_some_and(|(before, after)| {
+                    before.address != after.address && self.strands_look_ups(after.address)
+                }),
                 "running pods look names up at the old address",
             ),
             Setting::ClusterDomain => (
@@ -62,6 +63,27 @@ impl Change<'_> {
             _ => return None,
         };
         is_harmful.then_some(harm)
+    }
+
+    /// Whether running pods would lose DNS if the agent answered at `new`, or nowhere. A Service at
+    /// the old address takes over, and one at the new address shows that the pods use that.
+    fn strands_look_ups(&self, new: Option<IpAddr>) -> bool {
+        let host = &self.evidence.host;
+        let is_served = |address| self.evidence.dns_services.contains(&address);
+        let is_lost = |old| new != Some(old) && !is_served(old) && !new.is_some_and(is_served);
+        !host.pod_addresses.is_empty() && host.dns_address.is_some_and(is_lost)
+    }
+
+    fn range_moves_dns(&self) -> bool {
+        let ranges = &self.after.service_ranges;
+        let tenth = ranges.first().copied().and_then(server_address);
+        *ranges != self.before.service_ranges
+            && self
+                .after
+                .dns
+                .as_ref()
+                .is_some_and(|it| it.address.is_none())
+            && self.strands_look_ups(tenth)
     }
 
     /// A range of a family that has no pool yet is the way to dual stack.
@@ -95,11 +117,6 @@ impl Change<'_> {
                 })
         })
     }
-}
-
-/// To name an address where none was named is the cure for kubelets that use another one.
-fn moves_dns(before: &DnsConfig, after: &DnsConfig) -> bool {
-    before.address.is_some() && before.address != after.address
 }
 
 fn covers(new: &[IpNet], old: &[IpNet]) -> bool {

@@ -165,6 +165,10 @@ impl Settings {
         self.0.get(setting.name()).map(String::as_str)
     }
 
+    pub fn uses_pod_cidrs(&self) -> bool {
+        self.get(Setting::Ipam).map(parse_ipam) == Some(Ok(true))
+    }
+
     pub fn set(&mut self, setting: Setting, value: impl Display) {
         self.0.insert(setting.name().to_owned(), value.to_string());
     }

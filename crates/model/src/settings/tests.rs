@@ -3,6 +3,8 @@ use crate::config::PodsConfig;
 use crate::net::Encapsulation;
 use crate::objects::Node;
 
+const DNS: [u8; 4] = [10, 96, 0, 10];
+
 fn flags(line: &str) -> Settings {
     let words: Vec<_> = line.split_whitespace().map(str::to_owned).collect();
     Settings::from_arguments(&words)
@@ -18,6 +20,7 @@ fn node(address: &str, record: Option<&str>) -> Node {
         published: vec![address.parse().unwrap()],
         pod_cidrs: vec!["10.244.1.0/24".parse().unwrap()],
         encapsulation: mode.map_or(Encapsulation::Auto, |it| it.parse().unwrap()),
+        uses_pod_cidrs: settings.as_ref().map(Settings::uses_pod_cidrs),
         settings: settings.map(Box::new),
         ..Node::default()
     }
@@ -31,7 +34,7 @@ fn cluster(record: Option<&str>) -> Evidence {
         pools: vec!["10.244.0.0/16".parse().unwrap()],
         host: OwnHost {
             pod_addresses: vec!["10.244.1.5".parse().unwrap()],
-            dns_address: None,
+            dns_address: record.filter(|it| it.contains("--dns")).map(|_| DNS.into()),
         },
         ..Evidence::default()
     }
@@ -89,10 +92,10 @@ fn a_flag_that_is_left_out_keeps_its_recorded_value() {
     assert_eq!(dns.upstreams, ["192.0.2.53".parse().unwrap()]);
 }
 
-#[test]
-fn a_harmful_change_is_refused_unless_it_is_named() {
+/// The record, the flags that are given, and the setting that is refused.
+fn changes() -> Vec<(&'static str, &'static str, Option<Setting>)> {
     use Setting::*;
-    for (record, given, refused) in [
+    vec![
         ("", "--ipam=node-cidr", Some(Ipam)),
         ("--ipam=node-cidr", "--ipam=pools", Some(Ipam)),
         ("", "--ipam=pools", None),
@@ -129,9 +132,21 @@ fn a_harmful_change_is_refused_unless_it_is_named() {
             "--dns-address=10.96.0.4",
             Some(DnsAddress),
         ),
-        ("--dns", "--dns-address=10.96.0.3", None),
+        ("--dns", "--dns-address=10.96.0.3", Some(DnsAddress)),
+        ("--dns", "--dns-address=10.96.0.10", None),
+        ("--dns", "--service-cidr=10.96.0.0/12", None),
+        (
+            "--dns --service-cidr=10.96.0.0/12",
+            "--service-cidr=10.0.0.0/8",
+            Some(ServiceCidr),
+        ),
         ("--mtu=1400", "--mtu=1300", None),
-    ] {
+    ]
+}
+
+#[test]
+fn a_harmful_change_is_refused_unless_it_is_named() {
+    for (record, given, refused) in changes() {
         let evidence = cluster(Some(record));
         let found = settle(&config(given, &[]), &evidence)
             .err()
@@ -159,7 +174,12 @@ fn a_change_harms_no_one_where_nothing_depends_on_the_old_value() {
         "--dns=false --ipam=node-cidr"
     );
     let mut with_coredns = cluster(Some("--dns"));
-    with_coredns.has_dns_fallback = true;
+    with_coredns.dns_services = vec!["10.96.0.3".parse().unwrap()];
+    assert_eq!(
+        outcome(&config("--dns-address=10.96.0.3", &[]), &with_coredns),
+        "--dns=true --dns-address=10.96.0.3"
+    );
+    with_coredns.dns_services = vec![DNS.into()];
     assert_eq!(
         outcome(&config("--without=dns", &[]), &with_coredns),
         "--dns=false"
@@ -208,6 +228,9 @@ fn a_new_node_follows_most_of_its_peers() {
 #[test]
 fn the_first_releases_settings_are_worked_out() {
     let mut evidence = cluster(None);
+    let node_cidr = config("--ipam=node-cidr", &[]);
+    assert_eq!(outcome(&node_cidr, &evidence), "--ipam=node-cidr");
+    evidence.has_blocks = true;
     let domain = config("--dns --cluster-domain=k8s.test", &[]);
     assert_eq!(
         outcome(&domain, &evidence),
@@ -249,4 +272,23 @@ fn a_recorded_range_makes_a_pool_only_where_there_is_none() {
     assert_eq!(ranges(&evidence).len(), 0);
     evidence.pools.clear();
     assert_eq!(ranges(&evidence).len(), 2);
+}
+
+#[test]
+fn a_node_that_missed_a_change_may_follow_the_others() {
+    let mut evidence = cluster(Some("--ipam=node-cidr"));
+    evidence.peers = vec![node("10.0.0.2/24", Some("--ipam=pools"))];
+    assert_eq!(
+        outcome(&config("--ipam=pools", &[]), &evidence),
+        "--ipam=pools"
+    );
+}
+
+#[test]
+fn annotations_that_an_uninstall_left_do_not_steer_a_new_daemon_set() {
+    let mut evidence = cluster(None);
+    (evidence.pools, evidence.host) = Default::default();
+    let mut fresh = config("--pod-cidr=10.50.0.0/16", &[]);
+    fresh.request.is_in_daemon_set = true;
+    assert_eq!(outcome(&fresh, &evidence), "--pod-cidr=10.50.0.0/16");
 }

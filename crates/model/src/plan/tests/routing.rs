@@ -195,3 +195,15 @@ fn only_a_route_that_is_not_meant_for_the_pool_is_stray() {
         Some(Vec::new())
     );
 }
+
+#[test]
+fn a_peer_with_another_ipam_is_reported() {
+    let mut planner = started(config(|it| it.record = Some(Default::default())));
+    for (uses_pod_cidrs, expected) in [(Some(true), 1), (Some(false), 0), (None, 0)] {
+        let peer = node("a", "10.0.0.2/24", |it| it.uses_pod_cidrs = uses_pod_cidrs);
+        let findings = replan(&mut planner, [peer]).findings.0;
+        let all = findings.iter().flat_map(|(_, all)| all);
+        let unreachable = all.filter(|it| it.code == Code::PeerUnreachable);
+        assert_eq!(unreachable.count(), expected, "{uses_pod_cidrs:?}");
+    }
+}
