@@ -11,24 +11,24 @@ use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 use hickory_proto::op::{Query, ResponseCode};
 use marline_model::config::Upstream;
+use marline_seats::{Seats, descriptor_limit};
 use tokio::time::{timeout, timeout_at};
 
 use crate::cache::{Cache, Key};
 use crate::exchange::exchange;
 use crate::packet::Packet;
 use crate::request::Request;
-use crate::shares::{Limits, Shares};
 use crate::telemetry::Telemetry;
 use crate::upstream_health::{DOUBT_AFTER, UpstreamHealth};
 use crate::wire::{Transport, text_of};
-use crate::{lock, resolv_conf};
+use crate::{SEAT_GRACE, lock, resolv_conf};
 
 /// Each query in flight takes a socket for each server. The limits are for each domain, so that one
 /// dead upstream does not starve the others.
-const IN_FLIGHT: Limits = Limits {
-    total: 1024,
-    each: 256,
-};
+const MAX_IN_FLIGHT: usize = 1024;
+const MAX_IN_FLIGHT_EACH: usize = 256;
+/// Where descriptors are scarce, there is one query in flight for so many of them.
+const DESCRIPTORS_PART: usize = 16;
 /// The servers' turns begin within this time.
 const ROUND: Duration = Duration::from_millis(1800);
 /// For all upstreams together, so that a pod hears of a failure before its own 5 s run out.
@@ -52,7 +52,7 @@ struct Route {
     /// With none, the host's nameservers.
     upstreams: Vec<Upstream>,
     servers: Mutex<Option<Servers>>,
-    in_flight: Shares,
+    in_flight: Seats,
 }
 
 struct Servers {
@@ -84,7 +84,7 @@ impl Route {
             domain: domain.to_owned(),
             upstreams: Vec::new(),
             servers: Mutex::default(),
-            in_flight: Shares::new(IN_FLIGHT),
+            in_flight: Seats::new(MAX_IN_FLIGHT.min(descriptor_limit() / DESCRIPTORS_PART)),
         }
     }
 
@@ -169,10 +169,11 @@ impl Forwarder {
     }
 
     async fn ask_within_share(&self, errand: Errand<'_>, client: IpAddr) -> Option<Packet> {
-        let place = errand.route.in_flight.take(client, errand.started)?;
-        // A query that lost its place to this one closes its sockets first.
+        let seats = &errand.route.in_flight;
+        let seat = seats.try_take_up_to(client, MAX_IN_FLIGHT_EACH, SEAT_GRACE)?;
+        // A query that lost its seat to this one closes its sockets first.
         tokio::task::yield_now().await;
-        place.run(self.ask_in_turn(errand)).await?
+        seat.hold(self.ask_in_turn(errand)).await?
     }
 
     /// Asks the next server when the last has failed or is slow. A slow one's answer still counts.

@@ -2,7 +2,7 @@
 //!
 //! A query comes in through `udp` or `tcp`, and `resolver` turns its bytes into a reply's. Names of
 //! the cluster are answered by `authority`. All others go to an upstream server through `forward`,
-//! whose answer `relay` passes on without decoding it. `shares`, `backlog` and `cache` see to it
+//! whose answer `relay` passes on without decoding it. `backlog`, `cache` and seats see to it
 //! that a client, which is a source address, gets no more than its share.
 
 mod authority;
@@ -21,7 +21,6 @@ mod resolv_conf;
 mod resolver;
 mod response_cache;
 mod server;
-mod shares;
 mod tcp;
 mod telemetry;
 #[cfg(test)]
@@ -31,11 +30,15 @@ mod upstream_health;
 mod wire;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
 
 pub use client::ask;
 pub use resolv_conf::search_domains;
 pub use server::Server;
 pub use telemetry::Telemetry;
+
+/// A client that has all its connections, or all its queries in flight, may replace one this old.
+const SEAT_GRACE: Duration = Duration::from_millis(500);
 
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)

@@ -14,7 +14,7 @@ use crate::resolver::Resolver;
 use crate::{tcp, udp};
 
 const BIND_RETRY: Duration = Duration::from_secs(2);
-const UDP_RECEIVE_BUFFER_BYTES: usize = 4 << 20;
+const UDP_BUFFER_BYTES: usize = 4 << 20;
 /// For each direction of each connection. Left to itself, the kernel would hold megabytes for a
 /// client that asks and never reads.
 const TCP_BUFFER_BYTES: usize = 32 << 10;
@@ -36,7 +36,9 @@ fn bind(address: SocketAddr, kind: Type) -> io::Result<Socket> {
 
 fn open_sockets(address: SocketAddr) -> io::Result<(UdpSocket, TcpListener)> {
     let (udp, tcp) = (bind(address, Type::DGRAM)?, bind(address, Type::STREAM)?);
-    udp.set_recv_buffer_size(UDP_RECEIVE_BUFFER_BYTES)?;
+    udp.set_recv_buffer_size(UDP_BUFFER_BYTES)?;
+    // Replies that wait for a pod's neighbour entry count against this, and could fill the default.
+    udp.set_send_buffer_size(UDP_BUFFER_BYTES)?;
     tcp.set_recv_buffer_size(TCP_BUFFER_BYTES)?;
     tcp.set_send_buffer_size(TCP_BUFFER_BYTES)?;
     tcp.listen(BACKLOG)?;

@@ -1,46 +1,47 @@
 //! Serves queries over TCP.
 
+use std::collections::HashMap;
 use std::io;
 use std::net::IpAddr;
 use std::pin::pin;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use futures_util::StreamExt;
 use futures_util::stream::{self, FuturesUnordered};
+use marline_seats::{accept, stranger_seats};
 use tokio::net::{TcpListener, TcpStream};
+use tokio::sync::Mutex;
 use tokio::task::yield_now;
 use tokio::time::{sleep, timeout};
 
+use crate::SEAT_GRACE;
 use crate::resolver::{Outcome, Resolver};
-use crate::shares::{Limits, Shares, Turn};
 use crate::wire::{MAX_QUERY_BYTES, Transport, read_framed, write_framed};
 
-const CONNECTIONS: Limits = Limits {
-    total: 512,
-    each: 128,
-};
+const MAX_CONNECTIONS: usize = 512;
+const MAX_CONNECTIONS_EACH: usize = 128;
 /// While so many of a connection's queries wait for an upstream, no further one is read.
 const MAX_PIPELINED: usize = 16;
 /// For a query to arrive, and for a reply to be taken.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(5);
-/// An error such as EMFILE would come again at once.
-const ACCEPT_RETRY: Duration = Duration::from_millis(100);
+
+/// A client's connections share one, so that the client has one turn on the thread and not one for
+/// each connection.
+type Turn = Arc<Mutex<()>>;
 
 /// Never stops accepting, since the kernel's queue would make all clients wait behind one.
 pub async fn serve(resolver: Arc<Resolver>, listener: TcpListener) {
-    let connections = Shares::new(CONNECTIONS);
+    let seats = stranger_seats(MAX_CONNECTIONS);
+    let mut turns = HashMap::<IpAddr, Turn>::new();
     loop {
-        let Ok((stream, client)) = listener.accept().await else {
-            sleep(ACCEPT_RETRY).await;
-            continue;
-        };
-        if let Some(place) = connections.take(client.ip(), Instant::now()) {
-            let turn = place.turn.clone();
-            let work = serve_connection(resolver.clone(), stream, client.ip(), turn);
-            tokio::spawn(place.run(work));
-            // The connection that lost its place is closed before another is accepted.
-            yield_now().await;
+        let (stream, client) = accept(|| listener.accept()).await;
+        let client = client.ip();
+        if let Some(seat) = seats.try_take_up_to(client, MAX_CONNECTIONS_EACH, SEAT_GRACE) {
+            turns.retain(|_, turn| Arc::strong_count(turn) > 1);
+            let turn = turns.entry(client).or_default().clone();
+            let work = serve_connection(resolver.clone(), stream, client, turn);
+            tokio::spawn(async move { seat.hold(work).await });
         }
     }
 }

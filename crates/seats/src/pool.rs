@@ -4,6 +4,7 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, HashMap};
 use std::net::IpAddr;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
 
 use tokio::sync::{Notify, watch};
 
@@ -26,9 +27,14 @@ type Ticket = u64;
 /// Becomes true when the seat is lost.
 type Lost = watch::Sender<bool>;
 
+struct Held {
+    lost: Lost,
+    since: Instant,
+}
+
 #[derive(Default)]
 struct Occupants {
-    by_client: HashMap<IpAddr, BTreeMap<Ticket, Lost>>,
+    by_client: HashMap<IpAddr, BTreeMap<Ticket, Held>>,
     count: usize,
     last_ticket: Ticket,
 }
@@ -53,7 +59,7 @@ impl Occupants {
 
     fn remove(&mut self, client: IpAddr, ticket: Ticket) -> Option<Lost> {
         let held = self.by_client.get_mut(&client)?;
-        let lost = held.remove(&ticket)?;
+        let lost = held.remove(&ticket)?.lost;
         if held.is_empty() {
             self.by_client.remove(&client);
         }
@@ -109,6 +115,26 @@ impl Seats {
         Some(Seat::new(place, lost))
     }
 
+    /// As [`Seats::try_take`], for a client that may have `most` seats. One that can get no more
+    /// gives up its oldest for the new one, if it has had that for `grace`. Without that wait, a
+    /// client that asks too much would get nothing finished.
+    pub fn try_take_up_to(&self, client: IpAddr, most: usize, grace: Duration) -> Option<Seat> {
+        let (client, lost) = (client.to_canonical(), Lost::default());
+        let mut occupants = self.occupants();
+        let own = occupants.held_by(client);
+        let has_room = own < most
+            && (occupants.count < self.0.capacity
+                || occupants.evict(|held| (own == 0 || held > own + 1).then_some(held)));
+        if !has_room {
+            let (&ticket, oldest) = occupants.by_client.get(&client)?.first_key_value()?;
+            if oldest.since.elapsed() < grace {
+                return None;
+            }
+            occupants.remove(client, ticket)?.send_replace(true);
+        }
+        Some(Seat::new(self.place(&mut occupants, client, &lost), lost))
+    }
+
     /// Waits until [`Seats::try_take`] gives a seat.
     pub async fn wait_for(&self, client: IpAddr) -> Seat {
         loop {
@@ -133,7 +159,8 @@ impl Seats {
         occupants.last_ticket += 1;
         let ticket = occupants.last_ticket;
         let held = occupants.by_client.entry(client).or_default();
-        held.insert(ticket, lost.clone());
+        let (lost, since) = (lost.clone(), Instant::now());
+        held.insert(ticket, Held { lost, since });
         Place {
             seats: self.clone(),
             client,

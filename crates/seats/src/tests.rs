@@ -80,3 +80,24 @@ fn a_seat_that_has_moved_is_safe_from_those_it_left() {
     });
     assert_eq!(lost(&taken), [1]);
 }
+
+#[test]
+fn a_client_with_its_most_replaces_only_its_own_old_seats() {
+    use std::time::Duration;
+    let seats = Seats::new(12);
+    let take_all = |last, grace| -> Vec<_> {
+        let take = |_| seats.try_take_up_to([10, 0, 0, last].into(), 8, grace);
+        (0..100).filter_map(take).collect()
+    };
+    let kept = |all: &Vec<Seat>| all.iter().filter(|seat| !seat.is_lost()).count();
+    let first = take_all(1, Duration::MAX);
+    assert_eq!(first.len(), 8);
+    let all = [
+        first,
+        take_all(2, Duration::MAX),
+        take_all(3, Duration::MAX),
+    ];
+    assert_eq!(all.each_ref().map(kept), [4, 4, 4]);
+    let renewed = take_all(1, Duration::ZERO);
+    assert_eq!((all.each_ref().map(kept), kept(&renewed)), ([0, 4, 4], 4));
+}

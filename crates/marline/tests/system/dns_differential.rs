@@ -48,7 +48,7 @@ const SAME: &str = "
     db~ A; db~ AAAA; db~ SRV; _sql._tcp.db~ SRV; _peer._tcp.db~ SRV; _sql._tcp.db~ A
     db-0.db~ A; db-0.db~ AAAA; db-0.db~ SRV; db-1.db~ A; db-1.db~ SRV; 192-168-9-3.db~ A
     fd00-9--3.db~ AAAA; fd00-9--3.db~ A; portless~ A; portless~ SRV; empty~ A; empty~ SRV
-    forty~ A; forty~ A +noedns; big~ A; big~ A +noedns; gone~ A; gone~ SRV
+    forty~ A; gone~ A; gone~ SRV
     alias~ A; alias~ AAAA; alias~ CNAME; out~ A; out~ CNAME
     -x 10.96.0.50; -x fd00:2::50; -x 10.96.0.10; -x 192.168.7.1; -x 192.168.9.1; -x 192.168.9.3
     -x fd00:9::1; -x fd00:9::3; -x 10.68.48.11; -x 198.51.100.1
@@ -61,6 +61,9 @@ const SAME: &str = "
     _dns._udp.kube-dns.kube-system.svc.cluster.local SRV; kube-dns.kube-system.svc.cluster.local SRV
     a.example A; a.example AAAA; many.example A; many.example A +noedns; missing.example A
     failing.example A";
+
+/// These need TCP in the end.
+const LARGE: [&str; 3] = ["forty~ A +noedns", "big~ A", "big~ A +noedns"];
 
 /// Each is in the manual: the question, what CoreDNS gives, and what marline gives.
 const DIFFERENT: [(&str, &str, &str); 15] = [
@@ -260,7 +263,6 @@ fn dig_all(
 fn dig_gets_what_coredns_gives_but_for_the_listed_differences(world: &World) {
     let pair = start(world);
     let same: Vec<_> = SAME.trim().split([';', '\n']).map(str::trim).collect();
-    let mut wrong = Vec::new();
     for (from, options) in [
         (&pair.client.host, "+notcp"),
         (&pair.client.host, "+tcp"),
@@ -271,6 +273,7 @@ fn dig_gets_what_coredns_gives_but_for_the_listed_differences(world: &World) {
                 [&pair.coredns, MARLINE].map(|it| dig_all(world, from, it, options, questions));
             theirs.into_iter().zip(ours)
         };
+        let mut wrong = Vec::new();
         for (question, (theirs, ours)) in same.iter().zip(both(&same)) {
             if theirs != ours {
                 wrong.push(format!("{question} {options}:\n  {theirs}\n  {ours}"));
@@ -281,12 +284,12 @@ fn dig_gets_what_coredns_gives_but_for_the_listed_differences(world: &World) {
                 wrong.push(format!("{} {options}:\n  {theirs}\n  {ours}", listed.0));
             }
         }
+        let wrong = wrong.join("\n");
+        assert!(wrong.is_empty(), "CoreDNS, then marline:\n{wrong}");
+        for (theirs, ours) in both(&LARGE) {
+            assert_eq!(ours, theirs, "{options}");
+        }
     }
-    assert!(
-        wrong.is_empty(),
-        "CoreDNS, then marline:\n{}",
-        wrong.join("\n")
-    );
 
     // A client that cannot use TCP has only what fits into the datagram.
     for options in ["+ignore +noedns", "+ignore +nocookie +bufsize=1232"] {

@@ -19,6 +19,7 @@ tests! {
         a_looping_upstream_is_named_and_cluster_names_go_on,
         queries_fall_back_to_the_service_while_the_agent_is_away,
         tcp_is_answered_beside_a_kube_dns_service_and_falls_back_to_it,
+        an_ipv6_dns_address_is_answered_and_falls_back_too,
         the_first_upstream_stays_first_after_a_failure_and_may_be_slow,
     ],
     "rustc musl-gcc" => [a_search_domain_that_answers_is_blamed],
@@ -218,6 +219,33 @@ fn tcp_is_answered_beside_a_kube_dns_service_and_falls_back_to_it(world: &World)
     scripted(&node, |asked| Some(asked.addresses(99, 99)));
     assert_eq!(ask(&client), ["192.0.2.53"]);
     eventually(["192.0.2.53"], || ask(&node));
+}
+
+fn an_ipv6_dns_address_is_answered_and_falls_back_too(world: &World) {
+    let flags = "--pod-cidr fd00:1::/56 --service-cidr fd00:2::/108";
+    let mut cluster = Cluster::start(world, 1, flags);
+    let client = cluster.pod(0, "client", "");
+    let server = cluster.pod(0, "kube-system/coredns", "k8s-app=kube-dns");
+    scripted(&server, |asked| Some(asked.addresses(53, 53)));
+    let mut kube_dns = kube_dns();
+    kube_dns["spec"]["clusterIP"] = "fd00:2::a".into();
+    cluster.api.create(&kube_dns);
+    eventually(true, || {
+        let rules = cluster
+            .on(0, "nft list table ip6 marline")
+            .finished()
+            .stdout;
+        rules.contains(&format!("{} . 53", server.ip()))
+    });
+    let ask = |question: &str| {
+        ["+notcp", "+tcp"].map(|how| {
+            let line = format!("dig @fd00:2::a +short {how} {question}");
+            world.shell(&client, &line).ok()
+        })
+    };
+    assert_eq!(ask("ns.dns.cluster.local AAAA"), ["fd00:2::a"; 2]);
+    cluster.kill(0);
+    assert_eq!(ask("a.example"), ["192.0.2.53"; 2]);
 }
 
 /// The Service as kubeadm makes it.

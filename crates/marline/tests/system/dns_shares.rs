@@ -22,6 +22,7 @@ tests! {
         held_connections_keep_no_other_pod_from_tcp,
         an_unanswered_name_does_not_move_the_first_upstream_back,
     ],
+    "dig ss" => [a_client_that_never_reads_holds_little_and_is_closed],
     "" => [a_pipelined_query_does_not_wait_for_the_one_before],
 }
 
@@ -106,6 +107,27 @@ fn held_connections_keep_no_other_pod_from_tcp(world: &World) {
         }
         assert_eq!(over_tcp(), ["10.96.0.1"]);
     }
+}
+
+fn a_client_that_never_reads_holds_little_and_is_closed(world: &World) {
+    let (cluster, client) = behind(world, |asked| Some(asked.addresses(1, 250)));
+    let connect = || TcpStream::connect(server()).unwrap();
+    let mut stream = client.namespace.run(connect).unwrap();
+    // The replies would take 4 MB.
+    let queries = framed(&question("a.example", 1)).repeat(1000);
+    stream.write_all(&queries).unwrap();
+    let mut most = 0;
+    eventually(true, || {
+        let line = cluster.sh(0, "ss -Htn state established sport = :53");
+        let unsent = line.split_whitespace().nth(1);
+        most = most.max(unsent.map_or(0, |bytes| bytes.parse().unwrap()));
+        most > 0 && unsent.is_none()
+    });
+    assert!(most < 200_000, "the kernel held {most} bytes");
+    assert_eq!(
+        short(world, &client, &format!("+tcp {API_NAME}")),
+        ["10.96.0.1"]
+    );
 }
 
 fn an_unanswered_name_does_not_move_the_first_upstream_back(world: &World) {

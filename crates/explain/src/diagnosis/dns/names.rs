@@ -62,6 +62,7 @@ pub fn explain_name(cluster: &Cluster, name: &str, client: Option<&Client>) -> E
 
 fn zone(snapshot: &Snapshot, domain: &str) -> Zone {
     let mut zone = Zone::new(domain);
+    zone.address = snapshot.dns().server;
     zone.ranges = [snapshot.pod_ranges(), snapshot.service_ranges.clone()].concat();
     for (service, entry) in snapshot.catalog.iter() {
         zone.set(service, Some(entry.clone()));
