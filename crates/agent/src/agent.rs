@@ -13,6 +13,7 @@ use marline_model::plan::{Input, NodePlanner, PlanDelta};
 use tokio::sync::{Notify, oneshot};
 
 use crate::api_writes::events::Outbox;
+use crate::sources::freshness::Freshness;
 use crate::status::Status;
 
 /// The main loop owns the data plane. It serves these after it has planned all earlier inputs.
@@ -40,6 +41,7 @@ pub struct Agent {
     requests: RefCell<Vec<DataplaneRequest>>,
     /// The watches that have not listed everything yet.
     pub unsynced: RefCell<BTreeSet<&'static str>>,
+    pub freshness: RefCell<Freshness>,
     /// Wakes the main loop.
     pub recorded: Notify,
     /// Fires after each round of the main loop.
@@ -58,6 +60,7 @@ impl Agent {
             events: Default::default(),
             requests: RefCell::default(),
             unsynced: RefCell::default(),
+            freshness: RefCell::default(),
             recorded: Notify::new(),
             applied: Notify::new(),
             node_planned: Notify::new(),

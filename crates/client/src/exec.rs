@@ -31,6 +31,9 @@ impl Client {
             .body(Vec::new())
             .map_err(|error| self.unreachable(error))?;
         let mut stream = self
+            .transport
+            .session(None)
+            .await
             .kube
             .connect(request)
             .await

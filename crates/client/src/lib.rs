@@ -1,6 +1,6 @@
 //! The Kubernetes API as marline reads and writes it.
 //!
-//! `kube` supplies kubeconfigs, TLS and authentication. Objects are decoded straight into the few
+//! `kube` supplies kubeconfigs and authentication. Objects are decoded straight into the few
 //! fields that matter, and no whole object is kept.
 //!
 //! What is generic over a kind is compiled anew for each kind in each crate, and so is the body of
@@ -16,12 +16,14 @@ pub mod kinds;
 mod list;
 mod request;
 mod sink;
+mod transport;
 mod watch;
 
 pub use access::{Access, ConnectError};
-pub use backoff::Backoff;
+pub use backoff::{Backoff, patiently};
 pub use error::ApiError;
 pub use escape::escape;
 pub use kinds::{Kind, Object};
+pub use list::Versions;
 pub use request::{Client, Reply};
 pub use sink::Event;

@@ -1,16 +1,27 @@
 //! Lists, a page at a time.
 
+use std::collections::BTreeMap;
+
 use marline_model::objects::Name;
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
 use crate::error::ApiError;
 use crate::escape::escape;
-use crate::kinds::{Kind, Object};
-use crate::request::Client;
+use crate::kinds::{Kind, Metadata, Object};
+use crate::request::{Client, Reply};
 
 /// Bounds the memory that a list takes while it is decoded.
 const PAGE_ITEMS: usize = 1000;
+/// A server that cannot leave out the rest sends whole objects.
+const ONLY_METADATA: &str =
+    "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,application/json";
+
+/// What a collection held at one moment, by resource versions.
+pub struct Versions {
+    pub of_list: String,
+    pub of_objects: BTreeMap<Name, String>,
+}
 
 #[derive(Deserialize)]
 struct Page<'a> {
@@ -43,6 +54,10 @@ impl<'a> Pager<'a> {
         }
     }
 
+    pub fn has_begun(&self) -> bool {
+        self.last.is_some()
+    }
+
     /// Where the next page is, if there is one.
     pub fn next_path(&self) -> Option<String> {
         let token = match &self.last {
@@ -72,6 +87,46 @@ impl<'a> Pager<'a> {
 }
 
 impl Client {
+    /// A consistent read, against which a watch's view can be checked.
+    pub fn versions<K: Kind>(&self, namespace: &str) -> Reply<'_, Versions> {
+        self.versions_at(K::collection(namespace))
+    }
+
+    fn versions_at(&self, collection: String) -> Reply<'_, Versions> {
+        #[derive(Deserialize)]
+        struct Item {
+            metadata: Metadata,
+        }
+        Box::pin(async move {
+            let mut of_objects = BTreeMap::new();
+            let mut pager = Pager::new(&collection, "");
+            while let Some(path) = pager.next_path() {
+                let body = self.fetch_as(&path, ONLY_METADATA).await?;
+                for item in pager.read(&body)? {
+                    let Item { metadata } = serde_json::from_str(item.get())?;
+                    let name = Name::new(&metadata.namespace, &metadata.name);
+                    of_objects.insert(name, metadata.resource_version);
+                }
+            }
+            Ok(Versions {
+                of_list: pager.into_resource_version(),
+                of_objects,
+            })
+        })
+    }
+
+    /// The version that a list would have now.
+    pub(crate) async fn current_version(
+        &self,
+        collection: &str,
+        query: &str,
+    ) -> Result<String, ApiError> {
+        let path = format!("{collection}?limit=1&{query}");
+        let body = self.fetch_once(&path).await?;
+        let page: Page = serde_json::from_slice(&body)?;
+        Ok(page.metadata.resource_version)
+    }
+
     /// Calls `each` page by page, and returns the version from which to watch.
     pub async fn list_each<K: Kind>(
         &self,

@@ -8,6 +8,8 @@ use crate::kinds::Object;
 pub enum Event<T> {
     /// With no `slim`, the object is gone or unreadable.
     Changed(Object<T>),
+    /// The watch may have missed changes, which are sent between this and the next `Synced`.
+    Outdated,
     /// All that exists has been sent.
     Synced,
     /// Sent when the watch fails, and with `None` when it works again.
@@ -17,7 +19,6 @@ pub enum Event<T> {
 /// Which object this is, and which version of it.
 pub(crate) struct Revision<'a> {
     pub name: &'a Name,
-    pub uid: &'a str,
     pub version: &'a str,
 }
 
@@ -36,6 +37,7 @@ pub(crate) trait Sink {
         decide: &mut dyn FnMut(Revision) -> Report,
     ) -> serde_json::Result<()>;
     fn gone(&mut self, name: Name);
+    fn outdated(&mut self);
     fn synced(&mut self);
     fn trouble(&mut self, cause: Option<String>);
 }
@@ -54,7 +56,6 @@ impl<T> Sink for TypedSink<'_, T> {
         let object = (self.decode)(json)?;
         let revision = Revision {
             name: &object.name,
-            uid: &object.uid,
             version: &object.version,
         };
         match decide(revision) {
@@ -67,6 +68,10 @@ impl<T> Sink for TypedSink<'_, T> {
 
     fn gone(&mut self, name: Name) {
         (self.send)(Event::Changed(Object::gone(name)));
+    }
+
+    fn outdated(&mut self) {
+        (self.send)(Event::Outdated);
     }
 
     fn synced(&mut self) {

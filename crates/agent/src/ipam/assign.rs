@@ -17,6 +17,7 @@ use tokio::time::timeout;
 use super::claims;
 use super::leases::Ipam;
 use crate::agent::{Agent, DataplaneRequest, Question};
+use crate::sources::freshness;
 
 const LOOKUP_TIME: Duration = Duration::from_secs(5);
 const SETTLE_TIME: Duration = Duration::from_secs(10);
@@ -24,6 +25,9 @@ const SETTLE_TIME: Duration = Duration::from_secs(10);
 /// Returns once the lease is on disk, and its routes and policy are in the kernel.
 pub async fn add(ipam: &Ipam, mut lease: Lease) -> Result<Attached, Failure> {
     let (agent, link) = (&ipam.agent, lease.attachment.link());
+    if ipam.config.policy {
+        freshness::confirm(agent, &lease).await?;
+    }
     let requests = look_up(agent, &mut lease).await?;
     // The caller has just made the link, so a lease under its name is an earlier sandbox's.
     agent.record(Input::LeaseEnded(link.clone()));

@@ -7,8 +7,8 @@ use std::net::IpAddr;
 use std::time::Duration;
 
 use ipnet::IpNet;
-use marline_client::ApiError;
 use marline_client::kinds::{AddressBlock, AddressPool};
+use marline_client::{ApiError, patiently};
 use marline_cni::protocol::Failure;
 use marline_model::ipam::pool::{Block, Loan, block_name};
 use marline_model::objects::Name;
@@ -46,7 +46,8 @@ pub async fn create_default_pools(agent: &Agent) -> Result<(), Error> {
             "metadata": {"name": pool.name},
             "spec": {"cidr": pool.cidr, "blockSize": pool.block_size, "natOutgoing": true},
         });
-        unless_conflict(agent.client.create::<AddressPool>(object).await)?;
+        let create = || agent.client.create::<AddressPool>(object.clone());
+        unless_conflict(patiently(create).await)?;
         let is_seen =
             |planner: &NodePlanner| planner.ipam().pools().iter().any(|it| it.name == pool.name);
         agent.within(ECHO_TIME, is_seen).await;

@@ -17,7 +17,9 @@ use crate::api_writes::events::{self, Subject};
 
 pub const SERVICES: &str = "services";
 pub const SLICES: &str = "slices";
-
+pub(super) const LOCAL_PODS: &str = "local pods";
+pub(super) const NAMESPACES: &str = "namespaces";
+pub(super) const POLICIES: &str = "policies";
 const ALL: &str = "";
 const NOT_HEADLESS: &str = "labelSelector=%21service.kubernetes.io%2Fheadless";
 
@@ -44,10 +46,10 @@ pub fn start(agent: &Rc<Agent>) {
     }
     let Some(pods) = &config.pods else { return };
     let local = format!("fieldSelector=spec.nodeName%3D{own}");
-    watch::<Pod>(agent, "local pods", &local, Input::LocalPod);
-    watch::<Namespace>(agent, "namespaces", ALL, Input::Namespace);
+    watch::<Pod>(agent, LOCAL_PODS, &local, Input::LocalPod);
+    watch::<Namespace>(agent, NAMESPACES, ALL, Input::Namespace);
     if pods.policy {
-        watch::<NetworkPolicy>(agent, "policies", ALL, Input::NetworkPolicy);
+        watch::<NetworkPolicy>(agent, POLICIES, ALL, Input::NetworkPolicy);
     }
     if !pods.node_cidr {
         watch::<AddressPool>(agent, "pools", ALL, Input::AddressPool);
@@ -70,17 +72,19 @@ pub(super) fn watch<K: Kind + 'static>(
                     let subject = Subject::of::<K>(&object.name, &object.uid);
                     events::warn(&agent, subject, "FieldIgnored", fault);
                 }
+                if label == POLICIES {
+                    let mut freshness = agent.freshness.borrow_mut();
+                    freshness.note_policy(&object.name, object.version);
+                }
                 record(&agent, input(object.name, object.slim), object.triggered);
             }
+            Event::Outdated => agent.freshness.borrow_mut().set_outdated(label, true),
             Event::Synced => {
+                agent.freshness.borrow_mut().set_outdated(label, false);
                 agent.unsynced.borrow_mut().remove(label);
                 agent.recorded.notify_one();
             }
-            Event::Trouble(cause) => {
-                agent
-                    .status
-                    .set_finding(Topic::Watch(label), cause.map(unreachable));
-            }
+            Event::Trouble(cause) => note_trouble(&agent, label, cause),
         };
         agent.client.watch::<K>(&query, sink).await;
     })
@@ -100,6 +104,20 @@ fn record(agent: &Agent, input: Input, triggered: Option<jiff::Timestamp>) {
         _ => {}
     }
     agent.record(input);
+}
+
+fn note_trouble(agent: &Agent, label: &'static str, cause: Option<String>) {
+    let mut freshness = agent.freshness.borrow_mut();
+    freshness.set_failing(label, cause.is_some());
+    if cause.is_some() {
+        agent.status.metrics.watch_failures.inc();
+    } else if !freshness.has_failing_watch() {
+        tracing::info!("the API answers again, and every watch is open");
+    }
+    let finding = cause.map(unreachable);
+    agent.status.set_finding(Topic::Watch(label), finding);
+    // An ADD may be waiting for this watch.
+    agent.recorded.notify_one();
 }
 
 pub(super) fn unreachable(cause: String) -> Finding {

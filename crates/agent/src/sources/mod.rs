@@ -4,6 +4,7 @@ pub mod api;
 pub mod cni;
 mod debounce;
 pub mod firewalls;
+pub mod freshness;
 pub mod host;
 pub mod remote_pods;
 pub mod settings;

@@ -13,7 +13,7 @@ use tokio::task::JoinHandle;
 use super::api::watch;
 use crate::agent::Agent;
 
-const LABEL: &str = "remote pods";
+pub(super) const LABEL: &str = "remote pods";
 /// Listing a large cluster's pods is expensive, so the watch outlasts short gaps in the need for
 /// it.
 const LINGER: Duration = Duration::from_secs(300);
@@ -55,6 +55,7 @@ impl RemotePods {
             watch.task.abort();
             agent.status.set_finding(Topic::Watch(LABEL), None);
             agent.unsynced.borrow_mut().remove(LABEL);
+            agent.freshness.borrow_mut().forget(LABEL);
             agent.record(Input::ForgetRemotePods);
         }
     }

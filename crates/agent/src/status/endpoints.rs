@@ -50,7 +50,7 @@ fn answer_health(status: &Status, path: &str) -> Reply {
     let (healthy, counter) = match path {
         "/livez" => (alive, Some(&status.metrics.kube_proxy.livez)),
         "/healthz" => (ready && eligible, Some(&status.metrics.kube_proxy.healthz)),
-        "/readyz" => (ready, None),
+        "/readyz" => (ready && !status.has_lost_api(), None),
         _ => {
             let hint = "try /healthz, /livez or /readyz\n".to_owned();
             return reply(StatusCode::NOT_FOUND, "text/plain", hint);
@@ -71,7 +71,7 @@ fn answer_health(status: &Status, path: &str) -> Reply {
 
 fn answer_metrics(status: &Status, path: &str) -> Reply {
     // Alerts watch the age of the last sync, and marline has no periodic sync that would renew it.
-    if status.is_alive() && status.last_commit().is_some() {
+    if status.is_alive() && status.last_commit().is_some() && !status.has_lost_api() {
         status.metrics.note_current();
     }
     match path {

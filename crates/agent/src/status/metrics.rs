@@ -32,6 +32,7 @@ pub struct Metrics {
     pub kube_proxy: KubeProxyMetrics,
     pub repairs: Labelled,
     pub route_readings: Counter,
+    pub watch_failures: Counter,
     pub dns_queries: Labelled,
     pub watches_all_pods: Gauge,
     pub fast_path_links: Gauge,
@@ -48,6 +49,16 @@ fn add<M: Metric + Clone>(registry: &mut Registry, name: &str, help: &str, metri
 
 fn seconds_now() -> f64 {
     jiff::Timestamp::now().as_duration().as_secs_f64()
+}
+
+fn register_start_time(registry: &mut Registry) {
+    let started: Gauge<f64, AtomicU64> = Gauge::default();
+    started.set(seconds_now());
+    registry.register(
+        "process_start_time_seconds",
+        "When the process started",
+        started,
+    );
 }
 
 /// kube-proxy's own buckets, in seconds.
@@ -124,13 +135,7 @@ impl Metrics {
         let mut all = Registry::default();
         let registry = &mut all;
         let fine = || Histogram::new(exponential_buckets(0.000_01, 2.0, 20));
-        let started: Gauge<f64, AtomicU64> = Gauge::default();
-        started.set(seconds_now());
-        registry.register(
-            "process_start_time_seconds",
-            "When the process started",
-            started,
-        );
+        register_start_time(registry);
         Metrics {
             kube_proxy: KubeProxyMetrics::new(registry),
             repairs: add(
@@ -143,6 +148,12 @@ impl Metrics {
                 registry,
                 "marline_route_readings",
                 "Times that all routes were read back from the kernel",
+                Counter::default(),
+            ),
+            watch_failures: add(
+                registry,
+                "marline_api_watch_failures",
+                "Times that a watch broke or could not be opened",
                 Counter::default(),
             ),
             dns_queries: add(

@@ -4,12 +4,14 @@ use std::collections::BTreeMap;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
-use marline_model::finding::{Finding, Reporter, Topic};
+use marline_model::finding::{Finding, Reporter, Severity, Topic};
 
 use super::metrics::Metrics;
 
 /// One round of the main loop that takes longer has hung.
 const LONGEST_ROUND: Duration = Duration::from_secs(60);
+/// A watch that fails for longer is an error. A restart of an API server takes less.
+const LONGEST_WATCH_FAILURE: Duration = Duration::from_secs(10);
 
 pub struct Status {
     pub started: jiff::Timestamp,
@@ -20,10 +22,20 @@ pub struct Status {
 #[derive(Default)]
 struct Inner {
     findings: BTreeMap<Topic, Vec<Finding>>,
+    /// Since when each watch that has a finding has been failing.
+    failing_watches: BTreeMap<Topic, Instant>,
     last_commit: Option<jiff::Timestamp>,
     commit_failed: bool,
     busy_since: Option<Instant>,
     leaving: bool,
+}
+
+impl Inner {
+    fn lost_watches(&self) -> impl Iterator<Item = &Topic> {
+        let failing = self.failing_watches.iter();
+        let lost = failing.filter(|(_, since)| since.elapsed() > LONGEST_WATCH_FAILURE);
+        lost.map(|(topic, _)| topic)
+    }
 }
 
 impl Reporter for Status {
@@ -37,9 +49,15 @@ impl Reporter for Status {
                 tracing::warn!("{}. {}", finding.message, finding.fix);
             }
         }
-        if !findings.is_empty() {
-            inner.findings.insert(topic, findings);
+        if findings.is_empty() {
+            inner.failing_watches.remove(&topic);
+            return;
         }
+        if let Topic::Watch(_) = topic {
+            let since = inner.failing_watches.entry(topic.clone());
+            since.or_insert_with(Instant::now);
+        }
+        inner.findings.insert(topic, findings);
     }
 }
 
@@ -70,7 +88,14 @@ impl Status {
     }
 
     pub fn findings(&self) -> Vec<Finding> {
-        let mut all: Vec<_> = self.inner().findings.values().flatten().cloned().collect();
+        let inner = self.inner();
+        let mut by_topic = inner.findings.clone();
+        for topic in inner.lost_watches() {
+            for finding in by_topic.get_mut(topic).into_iter().flatten() {
+                finding.severity = Severity::Error;
+            }
+        }
+        let mut all: Vec<_> = by_topic.into_values().flatten().collect();
         all.sort_by(|a, b| (a.severity, &a.message).cmp(&(b.severity, &b.message)));
         all.dedup();
         all
@@ -92,6 +117,11 @@ impl Status {
         } else {
             self.metrics.kube_proxy.failures.inc();
         }
+    }
+
+    /// This has no part in liveness: a new agent could do no better, and could not even start.
+    pub fn has_lost_api(&self) -> bool {
+        self.inner().lost_watches().next().is_some()
     }
 
     pub fn is_alive(&self) -> bool {

@@ -8,10 +8,10 @@ use serde::Deserialize;
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Metadata {
-    pub(super) name: String,
-    pub(super) namespace: String,
+    pub(crate) name: String,
+    pub(crate) namespace: String,
     pub(super) uid: String,
-    pub(super) resource_version: String,
+    pub(crate) resource_version: String,
     pub(super) creation_timestamp: Option<String>,
     pub(super) deletion_timestamp: Option<String>,
     pub(super) labels: Option<Labels>,

@@ -4,14 +4,16 @@
 mod tests;
 
 use std::collections::HashMap;
+use std::hash::{DefaultHasher, Hasher};
 use std::pin::Pin;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
 use http_body_util::BodyExt;
-use marline_model::net::stable_hash;
 use marline_model::objects::Name;
 use serde::Deserialize;
 use serde_json::value::RawValue;
+use tokio::sync::Notify;
 use tokio::time::{Instant, sleep, timeout};
 
 use crate::backoff::Backoff;
@@ -20,18 +22,57 @@ use crate::escape::escape;
 use crate::kinds::{Kind, Object};
 use crate::list::Pager;
 use crate::request::Client;
-use crate::sink::{Event, Report, Revision, Sink, TypedSink};
+use crate::sink::{Event, Report, Sink, TypedSink};
 
-/// The API sends a bookmark every minute. A connection that is silent for longer is dead.
+/// The API sends a bookmark every minute. A watch that is silent for longer is stuck, even if its
+/// connection is alive.
 const MAX_SILENCE: Duration = Duration::from_secs(100);
 /// An attempt that lasted this long has worked, so the pauses start small again.
 const STABLE_AFTER: Duration = Duration::from_secs(5);
 /// A server that hangs up at once must not be asked again at once.
 const MIN_WATCH_TIME: Duration = Duration::from_millis(500);
-/// How often to look whether a missing or forbidden optional kind has become available.
-const OPTIONAL_RETRY: Duration = Duration::from_secs(600);
+/// How long an optional kind is missing or forbidden before it counts as empty.
+const OPTIONAL_PATIENCE: Duration = Duration::from_secs(2);
+/// The pauses before it is asked for again grow to this.
+const MAX_OPTIONAL_PAUSE: Duration = Duration::from_secs(60);
+
+/// What the watches of one client know of each other.
+#[derive(Default)]
+pub(crate) struct Watches {
+    /// Notified when the API answers again.
+    reconnected: Notify,
+    open: AtomicUsize,
+    failing: AtomicUsize,
+}
+
+impl Watches {
+    fn are_working(&self) -> bool {
+        self.open.load(Ordering::Relaxed) > 0 && self.failing.load(Ordering::Relaxed) == 0
+    }
+}
+
+/// Adds one to a count until this is dropped.
+struct Counted<'a>(&'a AtomicUsize);
+
+impl<'a> Counted<'a> {
+    fn new(count: &'a AtomicUsize) -> Self {
+        count.fetch_add(1, Ordering::Relaxed);
+        Counted(count)
+    }
+}
+
+impl Drop for Counted<'_> {
+    fn drop(&mut self) {
+        self.0.fetch_sub(1, Ordering::Relaxed);
+    }
+}
 
 impl Client {
+    /// Has the watches that are pausing after a failure try again, for a caller that got through.
+    pub fn resume_watches(&self) {
+        self.watches.reconnected.notify_waiters();
+    }
+
     /// Never returns. `sink` is called as each event is read, with no queue between.
     pub async fn watch<K: Kind>(&self, query: &str, mut sink: impl FnMut(Event<K::Slim>)) {
         let mut sink = TypedSink {
@@ -57,8 +98,12 @@ fn start<'a>(
         sink,
         known: HashMap::new(),
         resume_from: None,
-        in_trouble: false,
+        trouble: None,
         was_opened: false,
+        must_check_version: false,
+        has_listed: false,
+        refused_since: None,
+        is_absent: false,
     };
     Box::pin(watcher.run())
 }
@@ -91,14 +136,25 @@ struct Watcher<'a> {
     /// A resource version. `None` calls for a list.
     resume_from: Option<String>,
     /// The sink has been told of a failure, and not yet of a recovery.
-    in_trouble: bool,
+    trouble: Option<Counted<'a>>,
     /// The API accepted the last attempt's watch, even if that broke later.
     was_opened: bool,
+    /// A watch has been asked for since `resume_from` was last known to be the API's.
+    must_check_version: bool,
+    /// From then on, a refusal of an optional kind is a failure like any other.
+    has_listed: bool,
+    refused_since: Option<Instant>,
+    /// The sink has been told that the optional kind is empty.
+    is_absent: bool,
 }
 
-/// With the UID in it, an object that was made anew differs even if a restore repeats its version.
-fn fingerprint(revision: &Revision) -> u64 {
-    stable_hash(&[revision.uid, revision.version])
+/// Hashes the content, because a restored API gives out its versions a second time. What comes
+/// before the metadata is left out, since Kubernetes names the kind in a watch but not in a list.
+fn fingerprint(json: &RawValue) -> u64 {
+    let text = json.get();
+    let mut hasher = DefaultHasher::new();
+    hasher.write(&text.as_bytes()[text.find("\"metadata\"").unwrap_or(0)..]);
+    hasher.finish()
 }
 
 impl Watcher<'_> {
@@ -110,9 +166,10 @@ impl Watcher<'_> {
             self.was_opened = false;
             let outcome = match self.resume_from.clone() {
                 None => self.list().await,
+                Some(version) if self.must_check_version => self.check_version(&version).await,
                 Some(version) => self.follow(&version).await,
             };
-            if started.elapsed() > STABLE_AFTER && !self.in_trouble {
+            if started.elapsed() > STABLE_AFTER && self.trouble.is_none() {
                 retry = Backoff::default();
                 relist = Backoff::default();
             }
@@ -120,34 +177,82 @@ impl Watcher<'_> {
                 continue;
             };
             match error.code() {
-                Some(403 | 404) if self.optional => {
-                    self.sink.synced();
-                    sleep(OPTIONAL_RETRY).await;
+                Some(403 | 404) if self.optional && !self.has_listed => {
+                    self.do_without(&error, &mut retry).await;
                 }
-                // 410 is for a version that is too old, and 504 for one from the future, as after
-                // a restore of etcd.
-                Some(410 | 504) => {
-                    self.resume_from = None;
+                // 410 is for a version that is too old, and 504 for one from the future. A list
+                // that gets 504 has met a timeout.
+                Some(code @ (410 | 504)) if code == 410 || self.resume_from.is_some() => {
+                    self.forget_version();
                     relist.pause(&error).await;
                 }
-                _ => {
-                    relist = Backoff::default();
-                    self.in_trouble = true;
+                code => {
+                    // An API that was away may be back from a backup. If it has been written to
+                    // since, no version shows that, and a watch would miss the difference.
+                    if matches!(code, None | Some(500..)) {
+                        self.forget_version();
+                    }
+                    (relist, self.refused_since) = (Backoff::default(), None);
+                    self.trouble = Some(Counted::new(&self.client.watches.failing));
                     self.sink.trouble(Some(error.to_string()));
-                    self.pause_after(&error, &mut retry).await;
+                    self.pause_after(&error, retry.pause(&error)).await;
                 }
             }
         }
     }
 
-    /// If the API was unreachable, the pause ends as soon as another watch gets through. Watches
-    /// that resumed seconds apart would pair new objects of one kind with stale ones of another.
-    async fn pause_after(&self, error: &ApiError, backoff: &mut Backoff) {
-        let was_unreachable = matches!(error, ApiError::Unreachable { .. }) && !self.was_opened;
-        tokio::select! {
-            () = backoff.pause(error) => {}
-            () = self.client.reconnected.notified(), if was_unreachable => {}
+    fn forget_version(&mut self) {
+        if self.resume_from.take().is_some() {
+            self.sink.outdated();
         }
+    }
+
+    fn end_trouble(&mut self) {
+        if self.trouble.take().is_some() {
+            self.sink.trouble(None);
+        }
+    }
+
+    /// The pause ends as soon as another watch gets through. Watches that resumed seconds apart
+    /// would pair new objects of one kind with stale ones of another.
+    async fn pause_after(&self, error: &ApiError, pause: impl Future<Output = ()>) {
+        let may_end_early = !self.was_opened && error.code() != Some(429);
+        let may_end_early = may_end_early && error.retry_after().is_none();
+        tokio::select! {
+            () = pause => {}
+            () = self.client.watches.reconnected.notified(), if may_end_early => {}
+        }
+    }
+
+    /// An API that is starting refuses every kind. So an optional kind counts as empty only once
+    /// it has been refused for a while in which the other watches worked.
+    async fn do_without(&mut self, error: &ApiError, backoff: &mut Backoff) {
+        self.end_trouble();
+        if !self.client.watches.are_working() {
+            self.refused_since = None;
+            return self.pause_after(error, backoff.pause(error)).await;
+        }
+        let refused_for = self.refused_since.get_or_insert(Instant::now()).elapsed();
+        if refused_for >= OPTIONAL_PATIENCE && !std::mem::replace(&mut self.is_absent, true) {
+            tracing::info!("going on without {}: {error}", self.collection);
+            self.sink.synced();
+        }
+        let pause = (refused_for / 4).clamp(OPTIONAL_PATIENCE / 8, MAX_OPTIONAL_PAUSE);
+        self.pause_after(error, sleep(pause)).await;
+    }
+
+    /// kube-apiserver accepts a watch from a version that it has not reached, and stays silent.
+    async fn check_version(&mut self, version: &str) -> Result<(), ApiError> {
+        let current = self.client.current_version(&self.collection, self.query);
+        if let (Ok(current), Ok(own)) = (current.await?.parse::<u64>(), version.parse::<u64>())
+            && current < own
+        {
+            let path = &self.collection;
+            tracing::warn!("the API went back from version {own} to {current}; listing {path}");
+            self.forget_version();
+        }
+        self.must_check_version = false;
+        Ok(())
     }
 
     /// Reports only how the list differs from what the sink has been told.
@@ -155,10 +260,15 @@ impl Watcher<'_> {
         let mut unseen = self.known.clone();
         let mut pager = Pager::new(&self.collection, self.query);
         while let Some(path) = pager.next_path() {
-            let body = self.client.fetch(&path).await?;
+            // One busy moment must not cost the pages that have been read.
+            let body = if pager.has_begun() {
+                self.client.fetch(&path).await?
+            } else {
+                self.client.fetch_once(&path).await?
+            };
             for item in pager.read(&body)? {
                 self.sink.object(item, &mut |revision| {
-                    let fingerprint = fingerprint(&revision);
+                    let fingerprint = fingerprint(item);
                     if unseen.remove(revision.name) == Some(fingerprint) {
                         return Report::Nothing;
                     }
@@ -168,6 +278,7 @@ impl Watcher<'_> {
             }
         }
         self.resume_from = Some(pager.into_resource_version());
+        (self.has_listed, self.must_check_version) = (true, false);
         for name in unseen.into_keys() {
             self.known.remove(&name);
             self.sink.gone(name);
@@ -186,12 +297,13 @@ impl Watcher<'_> {
             escape(version),
             self.query
         );
+        self.must_check_version = true;
         let mut body = self.client.stream(&path).await?;
+        let _open = Counted::new(&self.client.watches.open);
         self.was_opened = true;
-        if self.in_trouble {
-            self.in_trouble = false;
-            self.client.reconnected.notify_waiters();
-            self.sink.trouble(None);
+        if self.trouble.is_some() {
+            self.client.resume_watches();
+            self.end_trouble();
         }
         let started = Instant::now();
         let mut line = Vec::new();
@@ -224,7 +336,7 @@ impl Watcher<'_> {
                 }
                 EventType::AddedOrModified => {
                     self.known
-                        .insert(revision.name.clone(), fingerprint(&revision));
+                        .insert(revision.name.clone(), fingerprint(event.object));
                     Report::Changed
                 }
             }

@@ -1,4 +1,4 @@
-//! The watch loop against a scripted API, on a paused clock.
+//! The watch loop, and the retries of single requests, against a scripted API, on a paused clock.
 
 use std::collections::VecDeque;
 use std::io;
@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use futures_util::{StreamExt, stream};
-use http::{Request, Response, Uri, header};
+use http::{Method, Request, Response, Uri, header};
 use http_body::Frame;
 use http_body_util::StreamBody;
 use serde_json::{Value, json};
@@ -15,6 +15,8 @@ use tokio::sync::Notify;
 use tokio::time::{Instant, sleep};
 
 use crate::kinds::{Service, ServiceCidr};
+use crate::transport::Transport;
+use crate::watch::{Counted, Watches};
 use crate::{Client, Event, Kind};
 
 /// How the API answers one request.
@@ -29,6 +31,8 @@ enum Answer {
     /// 429, with `Retry-After` in seconds.
     Throttled(u32),
     ConnectionRefused,
+    /// For a check of the API's version. Where the script has none, the API has not gone back.
+    Version(u32),
 }
 
 fn object(name: &str, version: u32) -> Value {
@@ -63,6 +67,7 @@ fn respond(answer: Answer) -> io::Result<Response<StreamBody<Frames>>> {
             let frames = frames.into_iter().map(|text| Ok(Frame::data(text.into())));
             (head, stream::iter(frames).boxed())
         }
+        Answer::Version(version) => return respond(list(version, &[])),
         Answer::Silence => (head, stream::pending().boxed()),
         Answer::Reset => (head, stream::iter([Err(io::Error::other("reset"))]).boxed()),
         Answer::Status(code) => (head.status(code), stream::empty().boxed()),
@@ -97,6 +102,7 @@ fn describe_event<T>(event: Event<T>) -> String {
             (None, true) => format!("{} gone", object.name.name()),
             (None, false) => format!("{} unreadable", object.name.name()),
         },
+        Event::Outdated => "outdated".to_owned(),
         Event::Synced => "synced".to_owned(),
         Event::Trouble(Some(cause)) => format!("trouble: {}", cause.rsplit(": ").next().unwrap()),
         Event::Trouble(None) => "recovered".to_owned(),
@@ -123,18 +129,29 @@ impl Transcript {
     }
 }
 
+fn client_of(kube: kube::Client) -> Client {
+    let server = Uri::from_static("https://api.invalid");
+    Client::new(Transport::fixed(kube), server, "default")
+}
+
 /// Watches until a request comes for which the script has no answer.
-async fn play_with<K: Kind>(script: Vec<Answer>, reconnected: Arc<Notify>) -> Transcript {
+async fn play_with<K: Kind>(script: Vec<Answer>, watches: Arc<Watches>) -> Transcript {
     let transcript = Arc::new(Mutex::new(Transcript::default()));
     let ended = Arc::new(Notify::new());
     let mut script = VecDeque::from(script);
     let service = {
         let (transcript, ended) = (transcript.clone(), ended.clone());
         tower::service_fn(move |request: Request<kube::client::Body>| {
-            let mut transcript = transcript.lock().unwrap();
-            transcript.lines.push(describe_request(request.uri()));
-            transcript.request_times.push(Instant::now());
-            let (answer, ended) = (script.pop_front(), ended.clone());
+            let answer = if request.uri().query().unwrap().starts_with("limit=1&") {
+                let scripted = script.pop_front_if(|it| matches!(it, Answer::Version(_)));
+                scripted.or(Some(Answer::Version(u32::MAX)))
+            } else {
+                let mut transcript = transcript.lock().unwrap();
+                transcript.lines.push(describe_request(request.uri()));
+                transcript.request_times.push(Instant::now());
+                script.pop_front()
+            };
+            let ended = ended.clone();
             async move {
                 let Some(answer) = answer else {
                     ended.notify_one();
@@ -144,11 +161,8 @@ async fn play_with<K: Kind>(script: Vec<Answer>, reconnected: Arc<Notify>) -> Tr
             }
         })
     };
-    let client = Client {
-        kube: kube::Client::new(service, "default"),
-        server: Uri::from_static("https://api.invalid"),
-        reconnected,
-    };
+    let mut client = client_of(kube::Client::new(service, "default"));
+    client.watches = watches;
     let sink = |event| transcript.lock().unwrap().lines.push(describe_event(event));
     tokio::select! {
         () = client.watch::<K>("labelSelector=app", sink) => panic!("the watch returned"),
@@ -198,12 +212,23 @@ async fn each_watch_response_is_reported_and_resumed_from() {
         ),
         (split(&[0, two.len() - 9]), "a@6, WATCH 6"),
         (Answer::Silence, "WATCH 5"),
-        (Answer::Reset, "trouble: reset, WATCH 5"),
+        (
+            Answer::Throttled(1),
+            "trouble: the API answered 429, WATCH 5",
+        ),
+        (
+            Answer::ConnectionRefused,
+            "outdated, trouble: refused, LIST",
+        ),
+        (Answer::Reset, "outdated, trouble: reset, LIST"),
         (
             Answer::Status(403),
             "trouble: the API answered 403, WATCH 5",
         ),
-        (event("ERROR", failure), "trouble: etcd is away, WATCH 5"),
+        (
+            event("ERROR", failure),
+            "outdated, trouble: etcd is away, LIST",
+        ),
     ] {
         let transcript = play(vec![list(5, &[]), answer]).await;
         assert_eq!(
@@ -241,7 +266,7 @@ async fn a_new_list_reports_exactly_what_changed_and_what_went() {
         let text = play(script).await.text();
         assert_eq!(
             text.split_once("WATCH 7, ").unwrap().1,
-            "LIST, edited@8, remade@1, new@9, lost gone, synced, WATCH 9"
+            "outdated, LIST, edited@8, remade@1, new@9, lost gone, synced, WATCH 9"
         );
     }
 }
@@ -271,11 +296,18 @@ async fn an_unreadable_item_harms_only_itself() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn only_an_optional_kind_counts_as_empty_when_it_is_missing_or_forbidden() {
+async fn only_an_optional_kind_counts_as_empty_when_it_stays_missing_or_forbidden() {
+    let watches = Arc::<Watches>::default();
+    let _other = Counted::new(&watches.open);
     for code in [403, 404] {
-        let optional = play_with::<ServiceCidr>(vec![Answer::Status(code)], Arc::default()).await;
-        assert_eq!(optional.text(), "LIST, synced, LIST");
-        assert_eq!(optional.gaps()[0].as_secs(), 600);
+        let refusals = (0..40).map(|_| Answer::Status(code));
+        let script = refusals.chain([list(5, &[object("a", 1)])]).collect();
+        let optional = play_with::<ServiceCidr>(script, watches.clone()).await;
+        let (before, after) = ("LIST, ".repeat(8), "LIST, ".repeat(33));
+        let expected = format!("{before}synced, {after}a@1, synced, WATCH 5");
+        assert_eq!(optional.text(), expected);
+        let gaps = optional.gaps();
+        assert_eq!((gaps[0].as_millis(), gaps[39].as_secs()), (250, 60));
         assert_eq!(
             play(vec![Answer::Status(code)]).await.text(),
             format!("LIST, trouble: the API answered {code}, LIST")
@@ -284,16 +316,90 @@ async fn only_an_optional_kind_counts_as_empty_when_it_is_missing_or_forbidden()
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_passing_refusal_of_an_optional_kind_removes_nothing() {
+    for code in [403, 404] {
+        // While no other watch is open, the API is taken to be starting, for however long.
+        let mut script = vec![Answer::ConnectionRefused];
+        script.extend((0..30).map(|_| Answer::Status(code)));
+        script.extend([list(5, &[object("a", 1)]), Answer::Status(code)]);
+        script.push(Answer::Silence);
+        let transcript = play_with::<ServiceCidr>(script, Arc::default()).await;
+        let expected = format!(
+            "LIST, trouble: refused, LIST, recovered, {}a@1, synced, WATCH 5, trouble: the API \
+             answered {code}, WATCH 5, recovered, WATCH 5",
+            "LIST, ".repeat(30)
+        );
+        assert_eq!(transcript.text(), expected);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_api_that_went_back_is_listed_again() {
+    // The restored API has given the same version to another edit.
+    let mut edited = object("a", 4);
+    edited["spec"] = json!({"clusterIP": "None"});
+    let script = vec![
+        list(5, &[object("a", 4), object("b", 5)]),
+        Answer::Frames(Vec::new()),
+        Answer::Version(5),
+        Answer::Frames(Vec::new()),
+        Answer::Version(4),
+        list(4, &[edited]),
+    ];
+    assert_eq!(
+        play(script).await.text(),
+        "LIST, a@4, b@5, synced, WATCH 5, WATCH 5, outdated, LIST, a@4, b gone, synced, WATCH 4"
+    );
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_list_that_times_out_is_trouble_and_a_busy_moment_costs_no_page() {
+    let script = vec![
+        Answer::Status(504),
+        page(5, "next", &[object("a", 1)]),
+        Answer::Throttled(1),
+        list(5, &[]),
+    ];
+    assert_eq!(
+        play(script).await.text(),
+        "LIST, trouble: the API answered 504, LIST, a@1, LIST next, LIST next, synced, WATCH 5"
+    );
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_single_request_is_repeated_only_when_that_is_safe() {
+    let busy = |times| (0..times).map(|_| Answer::Throttled(1)).collect();
+    let broken = |times| (0..times).map(|_| Answer::Reset).collect();
+    for (method, failures, works) in [
+        (Method::POST, busy(3), true),
+        (Method::GET, busy(11), false),
+        (Method::GET, vec![Answer::Throttled(3600)], false),
+        (Method::GET, vec![Answer::Status(500)], false),
+        (Method::GET, broken(3), true),
+        (Method::GET, broken(4), false),
+        (Method::POST, broken(1), false),
+    ] {
+        let mut failures = VecDeque::from(failures);
+        let service = tower::service_fn(move |_: Request<kube::client::Body>| {
+            std::future::ready(respond(failures.pop_front().unwrap_or(list(1, &[]))))
+        });
+        let client = client_of(kube::Client::new(service, "default"));
+        let outcome = client.send(method, "/", "text/plain", &Value::Null).await;
+        assert_eq!(outcome.is_ok(), works, "{outcome:?}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn trouble_ends_when_a_watch_is_open_again() {
     let script = vec![
         Answer::ConnectionRefused,
         list(5, &[]),
-        Answer::Status(500),
+        Answer::Status(401),
         event("ADDED", object("a", 6)),
     ];
     assert_eq!(
         play(script).await.text(),
-        "LIST, trouble: refused, LIST, synced, WATCH 5, trouble: the API answered 500, WATCH 5, \
+        "LIST, trouble: refused, LIST, synced, WATCH 5, trouble: the API answered 401, WATCH 5, \
          recovered, a@6, WATCH 6"
     );
 }
@@ -318,15 +424,15 @@ async fn pauses_grow_to_a_limit_and_end_when_another_watch_gets_through() {
     let gap = play(refusals()).await.gaps()[11];
     assert!((2560..=5122).contains(&gap.as_millis()), "{gap:?}");
 
-    let reconnected = Arc::new(Notify::new());
+    let watches = Arc::<Watches>::default();
     let other_watch = async {
         for _ in 0..12 {
             sleep(Duration::from_millis(5)).await;
-            reconnected.notify_waiters();
+            watches.reconnected.notify_waiters();
         }
     };
     let (transcript, ()) = tokio::join!(
-        play_with::<Service>(refusals(), reconnected.clone()),
+        play_with::<Service>(refusals(), watches.clone()),
         other_watch
     );
     assert!(transcript.gaps()[11] < Duration::from_millis(10));

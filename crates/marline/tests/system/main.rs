@@ -21,6 +21,7 @@ macro_rules! tests {
 
 mod api;
 mod api_access;
+mod api_connection;
 mod api_differential;
 mod cni;
 mod convergence;
@@ -41,6 +42,7 @@ mod lease_recovery;
 mod limits;
 mod manifests;
 mod node_address;
+mod old_kubernetes;
 mod one_machine;
 mod overlay;
 mod packaging;
@@ -65,6 +67,7 @@ mod tenant;
 mod tenant_edges;
 mod upgrade;
 
+#[expect(clippy::too_many_lines, reason = "it lists every module")]
 fn main() -> ExitCode {
     let arguments: Vec<_> = std::env::args().collect();
     if let [_, flag, port] = &arguments[..]
@@ -78,6 +81,10 @@ fn main() -> ExitCode {
         upgrade::tests(),
         settings::TESTS,
         api_access::TESTS,
+        api_connection::outages::TESTS,
+        api_connection::credentials::TESTS,
+        api_connection::dialing::TESTS,
+        old_kubernetes::TESTS,
         proxy::TESTS,
         proxy::flags::TESTS,
         tenant::TESTS,
