@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use ipnet::IpNet;
 use marline_client::kinds::ServiceCidr;
-use marline_client::{ApiError, Client, Event};
+use marline_client::{ApiError, Backoff, Client, Event, Kind, patiently};
 use marline_model::net::IpFamily;
 use marline_model::objects::Name;
 use marline_model::text::join;
@@ -25,23 +25,81 @@ pub async fn ranges_of(client: &Client) -> Result<Vec<IpNet>, ApiError> {
     Ok(listed.into_iter().flat_map(|(_, ranges)| ranges).collect())
 }
 
-pub async fn mirror(delegate: &Delegate) -> Result<(), ApiError> {
+/// Fails unless both clusters publish their ranges, and the tenant would take the super cluster's.
+pub async fn check(delegate: &Delegate) -> Result<(), Error> {
+    let (config, path) = (&delegate.config, ServiceCidr::collection(""));
+    for (role, client) in [
+        ("tenant", &config.tenant),
+        ("super cluster", &config.super_cluster),
+    ] {
+        // An API that is starting answers 503, not 404, for a kind that it is going to serve.
+        let listed = match client.fetch(&path).await {
+            Err(error) if error.code() != Some(404) => patiently(|| client.fetch(&path)).await,
+            listed => listed,
+        };
+        listed.map_err(|error| {
+            Error::Other(match error.code() {
+                Some(404) => format!(
+                    "the {role} at {} does not serve ServiceCIDRs; upgrade it to Kubernetes 1.33 \
+                     or later. Nothing was changed",
+                    client.server()
+                ),
+                _ => format!("cannot list the {role}'s ServiceCIDRs: {error}"),
+            })
+        })?;
+    }
+    let path = format!("{path}?dryRun=All");
+    for range in unmirrored(delegate).await? {
+        let object = mirror_of(range);
+        let tried = (config.tenant).send(http::Method::POST, &path, "application/json", &object);
+        if let Err(error) = unless_conflict(tried.await) {
+            return Err(Error::Other(format!(
+                "the tenant refuses a ServiceCIDR for the super cluster's range {range}: {error}. \
+                 Nothing was changed"
+            )));
+        }
+    }
+    Ok(())
+}
+
+fn unless_conflict(outcome: Result<Value, ApiError>) -> Result<(), ApiError> {
+    match outcome {
+        Err(error) if error.code() != Some(http::StatusCode::CONFLICT.as_u16()) => Err(error),
+        _ => Ok(()),
+    }
+}
+
+fn mirror_of(range: IpNet) -> Value {
+    json!({
+        "apiVersion": ServiceCidr::API_VERSION,
+        "kind": ServiceCidr::KIND,
+        "metadata": {"name": format!("super-{}", marline_model::ipam::pool::block_name(range))},
+        "spec": {"cidrs": [range]},
+    })
+}
+
+/// The super cluster's ranges that the tenant lacks.
+async fn unmirrored(delegate: &Delegate) -> Result<Vec<IpNet>, ApiError> {
     let known = ranges_of(&delegate.config.tenant).await?;
     let mut ranges = ranges_of(&delegate.config.super_cluster).await?;
     ranges.retain(|range| !known.iter().any(|own| own.contains(range)));
+    Ok(ranges)
+}
+
+/// With the webhook registered, giving up would leave the tenant unable to create Services.
+pub async fn mirror_until_done(delegate: &Delegate) {
+    let mut backoff = Backoff::default();
+    while let Err(error) = mirror(delegate).await {
+        tracing::warn!("cannot mirror the Service ranges: {error}");
+        backoff.pause(&error).await;
+    }
+}
+
+async fn mirror(delegate: &Delegate) -> Result<(), ApiError> {
+    let (tenant, ranges) = (&delegate.config.tenant, unmirrored(delegate).await?);
     for range in &ranges {
-        let name = format!("super-{}", marline_model::ipam::pool::block_name(*range));
-        match delegate
-            .config
-            .tenant
-            .create::<ServiceCidr>(json!({"metadata": {"name": name}, "spec": {"cidrs": [range]}}))
-            .await
-        {
-            Err(error) if error.code() != Some(http::StatusCode::CONFLICT.as_u16()) => {
-                return Err(error);
-            }
-            _ => tracing::info!("the tenant now accepts addresses from {range}"),
-        }
+        unless_conflict(tenant.create::<ServiceCidr>(mirror_of(*range)).await)?;
+        tracing::info!("the tenant now accepts addresses from {range}");
     }
     if !ranges.is_empty() {
         tokio::time::sleep(LEARNING_TIME).await;

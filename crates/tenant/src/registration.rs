@@ -20,6 +20,8 @@ use crate::webhook;
 
 const GROUP: &str = "/apis/admissionregistration.k8s.io/v1";
 const NAME: &str = "marline-tenant";
+const PATH: &str =
+    "/apis/admissionregistration.k8s.io/v1/mutatingwebhookconfigurations/marline-tenant";
 /// How long the tenant's API server gets to start calling a webhook that was just registered.
 const EFFECT_TIME: Duration = Duration::from_secs(30);
 
@@ -42,23 +44,26 @@ async fn dry_run_service(delegate: &Delegate) -> Result<Value, ApiError> {
         .await
 }
 
-async fn register(delegate: &Delegate, configuration: &Value) -> Result<Value, ApiError> {
-    let path =
-        format!("{GROUP}/mutatingwebhookconfigurations/{NAME}?fieldManager=marline&force=true");
-    delegate
-        .config
-        .tenant
-        .send(
-            Method::PATCH,
-            &path,
-            "application/apply-patch+yaml",
-            configuration,
-        )
-        .await
+async fn apply(delegate: &Delegate, configuration: &Value, query: &str) -> Result<Value, ApiError> {
+    let path = format!("{PATH}?fieldManager=marline&force=true{query}");
+    let (tenant, content_type) = (&delegate.config.tenant, "application/apply-patch+yaml");
+    let applied = tenant.send(Method::PATCH, &path, content_type, configuration);
+    applied.await
 }
 
-/// Returns the webhook's configuration, or nothing for an API that leaves assignment to us.
-pub async fn start(delegate: &Arc<Delegate>) -> Result<Option<Value>, Error> {
+async fn register(delegate: &Delegate, configuration: &Value) -> Result<Value, ApiError> {
+    apply(delegate, configuration, "").await
+}
+
+/// A webhook that listens, and whose configuration the tenant would accept.
+pub struct Webhook {
+    configuration: Value,
+    base: String,
+    secret: String,
+}
+
+/// Changes nothing in the tenant. Returns nothing for an API that leaves assignment to us.
+pub async fn prepare(delegate: &Arc<Delegate>) -> Result<Option<Webhook>, Error> {
     if !needs_webhook(delegate).await? {
         return Ok(None);
     }
@@ -96,14 +101,42 @@ pub async fn start(delegate: &Arc<Delegate>) -> Result<Option<Value>, Error> {
 
     let url = format!("{}/{secret}", base.trim_end_matches('/'));
     let configuration = configuration(&url, &authority);
-    register(delegate, &configuration).await?;
-    await_first_call(delegate).await.map_err(|cause| {
-        let cause = cause.replace(&secret, "...");
-        Error::Other(format!(
-            "the tenant's API server does not call the webhook at {base}: {cause}"
-        ))
+    let tried = apply(delegate, &configuration, "&dryRun=All").await;
+    tried.map_err(|error| {
+        let cause = error.to_string().replace(&secret, "...");
+        Error::Other(format!("the tenant refuses the webhook: {cause}"))
     })?;
-    Ok(Some(configuration))
+    Ok(Some(Webhook {
+        configuration,
+        base,
+        secret,
+    }))
+}
+
+/// Returns the webhook's configuration, once the tenant calls it.
+pub async fn start(delegate: &Delegate, webhook: Webhook) -> Result<Value, Error> {
+    let tenant = &delegate.config.tenant;
+    let is_first_start = match tenant.fetch(PATH).await {
+        Err(error) if error.code() == Some(StatusCode::NOT_FOUND.as_u16()) => true,
+        found => found.map(|_| false)?,
+    };
+    register(delegate, &webhook.configuration).await?;
+    let Err(cause) = await_first_call(delegate).await else {
+        return Ok(webhook.configuration);
+    };
+    let (base, cause) = (webhook.base, cause.replace(&webhook.secret, "..."));
+    // After an earlier start the tenant has the super cluster's ranges, and without the webhook it
+    // would give out their addresses itself.
+    let options = json!({});
+    let remove = || tenant.send(Method::DELETE, PATH, "application/json", &options);
+    let outcome = if is_first_start && remove().await.is_ok() {
+        "The webhook was removed again".to_owned()
+    } else {
+        format!("The tenant refuses Services while its MutatingWebhookConfiguration {NAME} stays")
+    };
+    Err(Error::Other(format!(
+        "the tenant's API server does not call the webhook at {base}: {cause}. {outcome}"
+    )))
 }
 
 /// The embedded API has no webhooks, and must have been started to leave addresses unassigned.

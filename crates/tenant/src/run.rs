@@ -11,6 +11,9 @@ use crate::{namespace, ranges, reconcile, registration};
 /// itself.
 pub async fn run(config: Config) -> Result<(), Error> {
     let delegate = Arc::new(Delegate::new(config));
+    // All that can be refused is refused before either cluster is changed.
+    ranges::check(&delegate).await?;
+    let webhook = registration::prepare(&delegate).await?;
     namespace::claim(&delegate).await?;
     if delegate.config.endpoint_ranges.is_empty() {
         tracing::warn!(
@@ -18,8 +21,11 @@ pub async fn run(config: Config) -> Result<(), Error> {
              --endpoint-cidr"
         );
     }
-    let registration = registration::start(&delegate).await?;
-    ranges::mirror(&delegate).await?;
+    let registration = match webhook {
+        Some(webhook) => Some(registration::start(&delegate, webhook).await?),
+        None => None,
+    };
+    ranges::mirror_until_done(&delegate).await;
     tracing::info!(
         "tenant {} gets its Service addresses from {}",
         delegate.config.name,
