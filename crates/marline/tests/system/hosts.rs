@@ -22,10 +22,8 @@ tests! {
         a_plugin_that_joined_the_conflist_stays,
         a_host_port_on_loopback_answers_only_the_node,
     ],
-    "/usr/lib/cni/tuning" => [
-        a_pod_whose_mac_is_changed_finds_its_gateway,
-        the_usual_plugins_chain_after_marline,
-    ],
+    "/usr/lib/cni/tuning" => [a_pod_whose_mac_is_changed_finds_its_gateway],
+    "/usr/lib/cni/sbr iptables" => [the_usual_plugins_chain_after_marline],
 }
 
 const INSTALL: &str = "--cni-bin-dir cni/bin --cni-conf-dir cni/conf";
