@@ -14,9 +14,10 @@ tests! {
     "" => [
         source_ranges_are_held_once_whatever_the_ports_and_addresses,
         source_ranges_may_touch_and_reach_either_end_of_the_address_space,
-        a_restart_does_not_read_a_large_map_back,
         every_port_of_a_wide_service_follows_its_endpoint,
     ],
+    // In a user namespace it depends on `net.core.wmem_max` whether one transaction holds the map.
+    "root" => [a_restart_does_not_read_a_large_map_back],
 }
 
 const BALANCER: [u8; 4] = [198, 51, 100, 1];
