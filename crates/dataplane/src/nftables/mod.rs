@@ -4,6 +4,7 @@ pub mod hooks;
 pub mod keys;
 pub mod nodes;
 pub mod rules;
+mod slotted;
 mod table;
 mod tracked_set;
 

@@ -7,14 +7,15 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use marline_model::net::IpFamily;
 use marline_netlink::nftables::{
-    Batch, ChainName, Datum, Hook, Nftables, Rule, Set, SetKind, TableId, Value,
+    Batch, ChainName, Datum, Field, Hook, Nftables, Rule, Set, SetKind, TableId, Value,
 };
 use marline_netlink::{Error, Family};
 
+use super::slotted;
 use super::tracked_set::{Change, ElementChange, TrackedSet};
 
 /// The kernel walks a set from its start for each 32 KiB of a dump, so reading one takes time that
-/// grows with the square of its size. From about this size on, making it anew is quicker.
+/// grows with the square of its size. From about this size on, it is quicker to do without.
 const LARGE_SET: usize = 1 << 15;
 /// More than the messages for one set, chain or rule take, apart from a set's elements.
 const MAX_OBJECT_LEN: usize = 1 << 10;
@@ -44,6 +45,7 @@ pub struct Table {
     pub family: IpFamily,
     wanted: bool,
     in_kernel: InKernel,
+    was_written: bool,
     sets: BTreeMap<String, TrackedSet>,
     chains: BTreeMap<ChainName, Chain>,
     kernel_chains: BTreeSet<ChainName>,
@@ -63,6 +65,7 @@ impl Table {
             family,
             wanted: false,
             in_kernel: InKernel::Unknown,
+            was_written: false,
             sets: BTreeMap::new(),
             chains: BTreeMap::new(),
             kernel_chains: BTreeSet::new(),
@@ -184,7 +187,7 @@ impl Table {
     }
 
     /// Keeps the kernel's dynamic sets wherever it can, so that affinity outlives a restart. Rules
-    /// and large sets are written anew instead of being compared.
+    /// are written anew instead of being compared.
     fn resync(&mut self, kernel: &mut Nftables, batch: &mut Batch) -> Result<(), Error> {
         self.assume_absent();
         if !kernel.tables()?.contains(&self.id) {
@@ -219,23 +222,47 @@ impl Table {
                 Some(_) => self.compare_set(kernel, &found.name)?,
             }
         }
-        // Traffic goes on only if one transaction replaces them. In a user namespace that may not
-        // fit the socket's buffer.
-        if large.is_empty() || self.pending_size() <= kernel.transaction_room() {
+        if !large.is_empty() && self.may_replace_sets(kernel) {
             self.replaced_sets = large;
             return Ok(());
         }
+        // A map with slots is read by the keys of the others.
+        large.sort_by_key(|name| self.slotted_map(name).is_some());
         large
             .iter()
             .try_for_each(|name| self.compare_set(kernel, name))
     }
 
+    /// Whether large sets may be made anew instead of being read. That is for the start, since a
+    /// repair has little to write. Traffic goes on only if it is one transaction, which in a user
+    /// namespace may not fit the socket's buffer. And if anyone listens but this process, which
+    /// stops for a large batch, the kernel holds a page for each element until the commit ends.
+    fn may_replace_sets(&self, kernel: &Nftables) -> bool {
+        !self.was_written
+            && Nftables::listeners() <= 1
+            && self.pending_size() <= kernel.transaction_room()
+    }
+
+    fn slotted_map(&self, name: &str) -> Option<(&TrackedSet, &[Field])> {
+        let map = self.sets.get(name).filter(|map| map.len() >= LARGE_SET)?;
+        Some((map, slotted::frontend_fields(&map.set)?))
+    }
+
     fn compare_set(&mut self, kernel: &mut Nftables, name: &str) -> Result<(), Error> {
+        let found = if let Some((map, key)) = self.slotted_map(name) {
+            let is_by_frontend =
+                |it: &&TrackedSet| it.set.kind == SetKind::VerdictMap && it.set.key == key;
+            let verdicts = self.sets.values().filter(is_by_frontend);
+            let frontends = verdicts.flat_map(|it| it.keys().chain(it.surplus_keys()));
+            slotted::read(kernel, &self.id, map, frontends)?
+        } else if self.sets.get(name).is_some_and(TrackedSet::is_compared) {
+            kernel.elements(&self.id, name)?
+        } else {
+            Vec::new()
+        };
         if let Some(tracked) = self.sets.get_mut(name) {
             tracked.in_kernel = true;
-            if !tracked.set.is_dynamic() && tracked.set.kind != SetKind::Ranges {
-                tracked.compare(kernel.elements(&self.id, name)?);
-            }
+            tracked.compare(found);
         }
         Ok(())
     }
@@ -244,13 +271,7 @@ impl Table {
     fn pending_size(&self) -> usize {
         let rules: usize = self.chains.values().map(|chain| chain.rules.len()).sum();
         let objects = rules + self.chains.len() + self.kernel_chains.len() + self.sets.len();
-        let changes = self
-            .sets
-            .values()
-            .flat_map(|tracked| match tracked.set.kind {
-                SetKind::Ranges => tracked.all(),
-                _ => tracked.pending(),
-            });
+        let changes = self.sets.values().flat_map(TrackedSet::pending);
         let elements = changes.flat_map(|(key, old, new)| {
             let values = old.into_iter().chain(new);
             values.map(move |value| (key, value))
@@ -266,6 +287,7 @@ impl Table {
     /// A large batch may be split into several transactions, so nothing is written before what it
     /// points to, or deleted before what points to it.
     pub fn write(&mut self, batch: &mut Batch) {
+        self.was_written = true;
         if !self.wanted {
             return self.write_absence(batch);
         }

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::collections::hash_map::Entry;
 
-use marline_netlink::nftables::{Datum, Element, Set, Value};
+use marline_netlink::nftables::{Datum, Element, Set, SetKind, Value};
 
 /// Elements are reference-counted, since several Services or pods may need the same one.
 #[derive(Clone, Copy, PartialEq)]
@@ -46,6 +46,20 @@ impl TrackedSet {
 
     pub fn len(&self) -> usize {
         self.elements.len()
+    }
+
+    /// Packets fill a dynamic set, and a set of ranges is always written as a whole.
+    pub fn is_compared(&self) -> bool {
+        !self.set.is_dynamic() && self.set.kind != SetKind::Ranges
+    }
+
+    pub fn keys(&self) -> impl Iterator<Item = &Datum> {
+        self.elements.keys()
+    }
+
+    /// The keys that the kernel has, and that are to go.
+    pub fn surplus_keys(&self) -> impl Iterator<Item = &Datum> {
+        self.edited.keys().filter(|key| !self.contains(key))
     }
 
     pub fn contains(&self, key: &Datum) -> bool {
@@ -93,7 +107,7 @@ impl TrackedSet {
     }
 
     /// What has to be written into an empty set.
-    pub fn all(&self) -> Vec<ElementChange<'_>> {
+    fn all(&self) -> Vec<ElementChange<'_>> {
         let all = self.elements.iter();
         all.map(|(key, counted)| (key, None, Some(&counted.value)))
             .collect()

@@ -14,6 +14,7 @@ tests! {
     "" => [
         source_ranges_are_held_once_whatever_the_ports_and_addresses,
         source_ranges_may_touch_and_reach_either_end_of_the_address_space,
+        a_large_map_that_cannot_be_replaced_is_put_right_slot_by_slot,
         every_port_of_a_wide_service_follows_its_endpoint,
     ],
     // In a user namespace it depends on `net.core.wmem_max` whether one transaction holds the map.
@@ -163,6 +164,40 @@ fn a_restart_does_not_read_a_large_map_back(world: &World) {
     assert_eq!((&after[1], &after[2]), (&before[1], &None));
     let map = cluster.sh(0, "nft list map ip marline endpoints");
     assert_eq!(map.matches(": 172.16.").count(), 34_000);
+}
+
+/// The agent beside it listens for changes to the ruleset, so the proxy does not replace the map.
+fn a_large_map_that_cannot_be_replaced_is_put_right_slot_by_slot(world: &World) {
+    let cluster = Cluster::start(world, 1, "--without services");
+    let start = |name| {
+        let line = "exec marline proxy --kubeconfig n1/kubeconfig --hostname-override n1";
+        let proxy = world.start(name, cluster.on(0, line));
+        eventually(true, || proxy.log().contains("is ready"));
+        proxy
+    };
+    let addresses = |numbers: std::ops::Range<u32>| -> Vec<_> {
+        let address = |number: u32| Ipv4Addr::from_bits(0xac10_0001 + number).into();
+        numbers.map(address).collect()
+    };
+    for (name, ports, endpoints) in [("wide", 34, 0..1000), ("gone", 2, 0..3), ("grown", 1, 0..2)] {
+        for object in wide_service(name, ports, &addresses(endpoints)) {
+            cluster.api.create(&object);
+        }
+    }
+    drop(start("first"));
+    cluster.api.delete("Service", "gone");
+    for (name, ports, endpoints) in [("wide", 34, 0..990), ("grown", 1, 2000..2005)] {
+        cluster
+            .api
+            .put(&wide_service(name, ports, &addresses(endpoints))[1]);
+    }
+    let handle = "nft -a -t list table ip marline | grep 'map endpoints '";
+    let before = cluster.sh(0, handle);
+    let _proxy = start("second");
+    assert_eq!(cluster.sh(0, handle), before);
+    let map = cluster.sh(0, "nft list map ip marline endpoints");
+    let counts = [": 172.16.", ": 172.16.7."].map(|text| map.matches(text).count());
+    assert_eq!(counts, [34 * 990 + 5, 5]);
 }
 
 fn every_port_of_a_wide_service_follows_its_endpoint(world: &World) {

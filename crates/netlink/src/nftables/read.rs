@@ -11,6 +11,7 @@ use super::rule_info::{RuleInfo, parse_rule};
 use super::set::{SetInfo, parse_set};
 use super::table::TableId;
 use crate::message::{Attributes, Message, Writer};
+use crate::socket::Refusal;
 use crate::uapi::netfilter::NFPROTO_UNSPEC;
 use crate::uapi::netlink::NLM_F_DUMP;
 use crate::uapi::nftables::*;
@@ -21,6 +22,8 @@ use crate::{Errno, Error, nfnetlink};
 const ELEMENT_RETRIES: usize = 5;
 /// How long the kernel is given to finish resizing a set.
 const RESIZE_TIME: Duration = Duration::from_millis(20);
+/// The replies to this many lookups fit the default receive buffer, even at a page each.
+const LOOKUPS_AT_ONCE: usize = 32;
 const ANY_FAMILY: nfgenmsg = nfnetlink::header(NFPROTO_UNSPEC);
 
 impl Nftables {
@@ -91,18 +94,40 @@ impl Nftables {
 
     /// A set that does not exist contains nothing.
     pub fn contains(&mut self, table: &TableId, set: &str, key: &Datum) -> Result<bool, Error> {
-        let mut request = Writer::default();
-        framing::write(&mut request, NFT_MSG_GETSETELEM, 0, table, |w| {
-            w.text(NFTA_SET_ELEM_LIST_SET, set);
-            w.nest(NFTA_SET_ELEM_LIST_ELEMENTS, |w| {
-                write_element(w, key, &Value::None, false)
+        Ok(!self.look_up(table, set, &[key])?.is_empty())
+    }
+
+    /// The elements that have these keys. Unlike a dump, it takes the same time for each.
+    pub fn look_up(
+        &mut self,
+        table: &TableId,
+        set: &str,
+        keys: &[&Datum],
+    ) -> Result<Vec<Element>, Error> {
+        let mut found = Vec::new();
+        for keys in keys.chunks(LOOKUPS_AT_ONCE) {
+            let mut requests = Writer::default();
+            // The kernel gives up on a message at the first key that is missing.
+            for key in keys {
+                framing::write(&mut requests, NFT_MSG_GETSETELEM, 0, table, |w| {
+                    w.text(NFTA_SET_ELEM_LIST_SET, set);
+                    w.nest(NFTA_SET_ELEM_LIST_ELEMENTS, |w| {
+                        write_element(w, key, &Value::None, false)
+                    });
+                });
+            }
+            let outcome = self.socket.exchange(&mut requests.bytes, |reply| {
+                if let Some((_, list)) = framing::parse(reply) {
+                    found.extend(parse_elements(list));
+                }
             });
-        });
-        match self.socket.execute(request) {
-            Ok(()) => Ok(true),
-            Err(error) if error.errno == Errno::NOENT => Ok(false),
-            Err(error) => Err(error.during(format_args!("look in set {set} of table {table}"))),
+            if let Err(Refusal { error, .. }) = outcome
+                && error.errno != Errno::NOENT
+            {
+                return Err(error.during(format_args!("look in set {set} of table {table}")));
+            }
         }
+        Ok(found)
     }
 
     /// The kernel resumes a dump by counting elements, and resizes a set some time after a large

@@ -6,17 +6,17 @@ use std::time::Duration;
 
 use marline_testbed::cluster::Cluster;
 use marline_testbed::objects::{service, wide_service};
-use marline_testbed::{Daemon, World, within};
+use marline_testbed::{Daemon, Host, World, within};
 use serde_json::{Value, json};
 
 use crate::report::{heading, median, milliseconds, row};
 
 const PATIENCE: u64 = 600;
 
-fn start(cluster: &Cluster, name: &str) -> Daemon {
-    let line = "exec marline proxy --kubeconfig n1/kubeconfig --hostname-override n1 \
+fn start(cluster: &Cluster, host: &Host, name: &str) -> Daemon {
+    let line = "exec marline proxy --kubeconfig n1/kubeconfig-peers --hostname-override n1 \
                 --conntrack-max-per-core 0";
-    let proxy = cluster.world.start(name, cluster.on(0, line));
+    let proxy = cluster.world.start(name, cluster.world.shell(host, line));
     within(PATIENCE, true, || proxy.log().contains("is ready"));
     proxy
 }
@@ -75,7 +75,7 @@ fn ports(cluster: &Cluster, proxy: &Daemon, count: u16) {
 }
 
 /// Each Service has five ports and 1,000 endpoints.
-fn restarts(cluster: &Cluster) {
+fn restarts(cluster: &Cluster, host: &Host) {
     for (from, to) in [(0, 25), (25, 50), (50, 100)] {
         for number in from..to {
             let endpoints: Vec<_> = (number * 1000..).take(1000).map(remote_address).collect();
@@ -83,8 +83,8 @@ fn restarts(cluster: &Cluster) {
                 cluster.api.create(&object);
             }
         }
-        drop(start(cluster, &format!("first-{to}")));
-        let again = start(cluster, &format!("again-{to}"));
+        drop(start(cluster, host, &format!("first-{to}")));
+        let again = start(cluster, host, &format!("again-{to}"));
         let label = format!(
             "Restart with {} endpoints, counted for each port",
             to * 5000
@@ -96,11 +96,12 @@ fn restarts(cluster: &Cluster) {
 pub fn run(world: &World) {
     let cluster = Cluster::start(world, 1, "--without services,dns");
     heading(&["CPU, ms"]);
-    let proxy = start(&cluster, "proxy");
+    let host = world.host("proxy", 20);
+    let proxy = start(&cluster, &host, "proxy");
     source_ranges(&cluster, &proxy);
     for count in [1000, 4000] {
         ports(&cluster, &proxy, count);
     }
     drop(proxy);
-    restarts(&cluster);
+    restarts(&cluster, &host);
 }
