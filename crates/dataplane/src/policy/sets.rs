@@ -43,7 +43,7 @@ impl Sets {
             ("pods", &[Destination])
         };
         let set = Set {
-            name: unused_name(table, prefix, ip_set).into(),
+            name: unused_name(table, prefix, &ip_set.digest()).into(),
             key,
             kind: SetKind::Plain,
         };

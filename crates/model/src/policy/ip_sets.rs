@@ -1,23 +1,27 @@
 //! The sets of pods that rules name. A peer's change touches their members and nothing else.
 
+use std::cmp::Ordering;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::hash::{Hash, Hasher};
 use std::net::IpAddr;
 use std::sync::Arc;
 
 use super::intervals::Intervals;
+use super::label_index::{LabelIndex, Trait};
 use super::planner::Update;
 use super::spec::PodSet;
 use crate::net::{Protocol, stable_hash};
 use crate::pods::{Holder, Identity, Pods};
 
 /// Pods that some rule names: their addresses, or with port names, their addresses and ports.
-#[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Debug)]
 pub struct IpSet {
-    /// Stands for the rest, which may be long, in hashing. Coming first, it also ends comparisons.
+    /// Stands for the rest, which may be long, in hashing and in most comparisons.
     digest: u64,
     pods: Selection,
     port_names: Option<PortNames>,
+    /// The selectors of `pods`.
+    selectors: LabelIndex<Arc<PodSet>>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -44,6 +48,30 @@ pub struct MemberChange {
     pub present: bool,
 }
 
+impl Ord for IpSet {
+    fn cmp(&self, other: &Self) -> Ordering {
+        if std::ptr::eq(self, other) {
+            return Ordering::Equal;
+        }
+        let theirs = (other.digest, &other.pods, &other.port_names);
+        (self.digest, &self.pods, &self.port_names).cmp(&theirs)
+    }
+}
+
+impl PartialOrd for IpSet {
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        Some(self.cmp(other))
+    }
+}
+
+impl PartialEq for IpSet {
+    fn eq(&self, other: &Self) -> bool {
+        self.cmp(other) == Ordering::Equal
+    }
+}
+
+impl Eq for IpSet {}
+
 impl Hash for IpSet {
     fn hash<H: Hasher>(&self, state: &mut H) {
         self.digest.hash(state);
@@ -52,11 +80,32 @@ impl Hash for IpSet {
 
 impl IpSet {
     pub(super) fn new(pods: Selection, port_names: Option<PortNames>) -> Arc<Self> {
+        let mut selectors = LabelIndex::default();
+        if let Selection::Peers(all, _) = &pods {
+            for selector in all {
+                selectors.insert(&Arc::new(selector.clone()), &Trait::needed_by(selector));
+            }
+        }
         Arc::new(IpSet {
             digest: stable_hash(&[&format!("{pods:?} {port_names:?}")]),
             pods,
             port_names,
+            selectors,
         })
+    }
+
+    /// A member's pod has one of these.
+    fn traits(&self) -> Vec<Trait> {
+        match &self.pods {
+            Selection::Peers(_, addresses) if !addresses.is_empty() => vec![Trait::ANY],
+            Selection::Peers(..) => self.selectors.traits().collect(),
+            Selection::Local(namespace) => vec![Trait::namespace(namespace)],
+        }
+    }
+
+    /// The same for equal sets, on every node and in every run. Other sets may have it too.
+    pub fn digest(&self) -> u64 {
+        self.digest
     }
 
     pub fn has_ports(&self) -> bool {
@@ -70,8 +119,9 @@ impl IpSet {
     /// What the pod at `address` adds to this set, leaving aside which node it is on.
     pub(super) fn members_at(&self, address: IpAddr, pod: &Identity) -> Vec<Member> {
         let is_selected = match &self.pods {
-            Selection::Peers(selectors, addresses) => {
-                addresses.contains(address) || selectors.iter().any(|it| it.holds(pod))
+            Selection::Peers(_, addresses) => {
+                addresses.contains(address)
+                    || self.selectors.candidates(pod).any(|it| it.holds(pod))
             }
             Selection::Local(namespace) => namespace == pod.namespace,
         };
@@ -97,6 +147,9 @@ struct Contents {
 #[derive(Clone, Default)]
 pub(super) struct IpSets {
     sets: HashMap<Arc<IpSet>, Contents>,
+    index: LabelIndex<Arc<IpSet>>,
+    /// The sets in which each address is.
+    containing: HashMap<IpAddr, Vec<Arc<IpSet>>>,
     /// The sets that came into use since the last `settle`, each with its number of users.
     new: BTreeMap<Arc<IpSet>, usize>,
     /// The sets that have lost a user since then.
@@ -130,6 +183,11 @@ impl<'a> Occupant<'a> {
             pod: pods.identity(&holder),
             remote,
         }
+    }
+
+    fn candidates(&self, index: &LabelIndex<Arc<IpSet>>) -> BTreeSet<Arc<IpSet>> {
+        let sets = self.pod.iter().flat_map(|pod| index.candidates(pod));
+        sets.cloned().collect()
     }
 
     fn members_of(&self, set: &IpSet) -> Vec<Member> {
@@ -176,8 +234,7 @@ impl IpSets {
     pub fn settle(&mut self, pods: &Pods, changed: &BTreeSet<IpAddr>, update: &mut Update) {
         for set in std::mem::take(&mut self.released) {
             if self.sets.get(&set).is_some_and(|it| it.users == 0) {
-                self.sets.remove(&set);
-                self.cluster_wide -= usize::from(!set.is_local());
+                self.remove(&set);
                 update.unused_sets.push(set);
             }
         }
@@ -194,24 +251,33 @@ impl IpSets {
         }
     }
 
-    fn fill_new(&mut self, pods: &Pods, update: &mut Update) {
-        let addresses: BTreeSet<_> = pods.addresses().collect();
-        let occupant = |address| Occupant::of(address, pods);
-        let occupants: Vec<_> = addresses.into_iter().map(occupant).collect();
-        for (set, users) in std::mem::take(&mut self.new) {
-            let mut contents = Contents {
-                users,
-                members: BTreeSet::new(),
-            };
-            for occupant in &occupants {
-                if contents.add(&set, occupant.members_of(&set), update) {
-                    let remote = occupant.remote.map(|hash| (occupant.address, hash));
-                    self.admitted.extend(remote);
-                }
+    fn remove(&mut self, set: &Arc<IpSet>) {
+        for member in self.sets.remove(set).unwrap_or_default().members {
+            let sets = self.containing.entry(member.address).or_default();
+            sets.retain(|other| other != set);
+            if sets.is_empty() {
+                self.containing.remove(&member.address);
             }
+        }
+        self.index.remove(set, &set.traits());
+        self.cluster_wide -= usize::from(!set.is_local());
+    }
+
+    fn fill_new(&mut self, pods: &Pods, update: &mut Update) {
+        let mut new = LabelIndex::default();
+        for (set, users) in std::mem::take(&mut self.new) {
+            let (members, traits) = (BTreeSet::new(), set.traits());
+            new.insert(&set, &traits);
+            self.index.insert(&set, &traits);
             self.cluster_wide += usize::from(!set.is_local());
             update.new_sets.push(set.clone());
-            self.sets.insert(set, contents);
+            self.sets.insert(set, Contents { users, members });
+        }
+        for address in pods.addresses().collect::<BTreeSet<_>>() {
+            let occupant = Occupant::of(address, pods);
+            for set in occupant.candidates(&new) {
+                self.place_in(&set, &occupant, update);
+            }
         }
     }
 
@@ -223,36 +289,37 @@ impl IpSets {
             self.admitted.remove(&address);
             update.departed.push(address);
         }
-        let member = |port| Member { address, port };
-        for (set, contents) in &mut self.sets {
-            let wanted = occupant.members_of(set);
-            let any_port = member(None)..=member(Some(u16::MAX));
-            let gone = (contents.members).extract_if(any_port, |it| !wanted.contains(it));
-            update.members.extend(gone.map(|member| MemberChange {
-                set: set.clone(),
-                member,
-                present: false,
-            }));
-            if contents.add(set, wanted, update) {
-                let remote = occupant.remote.map(|hash| (address, hash));
-                self.admitted.extend(remote);
-            }
+        let mut sets = occupant.candidates(&self.index);
+        sets.extend(self.containing.remove(&address).unwrap_or_default());
+        for set in sets {
+            self.place_in(&set, occupant, update);
         }
     }
-}
 
-impl Contents {
-    /// Returns whether there was any member, new or not.
-    fn add(&mut self, set: &Arc<IpSet>, members: Vec<Member>, update: &mut Update) -> bool {
-        for member in &members {
-            if self.members.insert(*member) {
-                update.members.push(MemberChange {
-                    set: set.clone(),
-                    member: *member,
-                    present: true,
-                });
-            }
+    /// `containing` must not have this set for the address.
+    fn place_in(&mut self, set: &Arc<IpSet>, occupant: &Occupant, update: &mut Update) {
+        let Some(Contents { members, .. }) = self.sets.get_mut(set) else {
+            return;
+        };
+        let (address, wanted) = (occupant.address, occupant.members_of(set));
+        if !wanted.is_empty() {
+            let remote = occupant.remote.map(|hash| (address, hash));
+            self.admitted.extend(remote);
+            self.containing
+                .entry(address)
+                .or_default()
+                .push(set.clone());
         }
-        !members.is_empty()
+        let change = |member, present| MemberChange {
+            set: set.clone(),
+            member,
+            present,
+        };
+        let member = |port| Member { address, port };
+        let any_port = member(None)..=member(Some(u16::MAX));
+        let gone = members.extract_if(any_port, |it| !wanted.contains(it));
+        update.members.extend(gone.map(|it| change(it, false)));
+        let added = wanted.into_iter().filter(|it| members.insert(*it));
+        update.members.extend(added.map(|it| change(it, true)));
     }
 }

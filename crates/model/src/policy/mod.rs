@@ -4,6 +4,7 @@ mod dns_access;
 mod enforced;
 mod intervals;
 mod ip_sets;
+mod label_index;
 mod planner;
 mod rules;
 mod spec;
