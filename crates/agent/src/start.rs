@@ -13,6 +13,7 @@ use marline_dataplane::{Dataplane, kube_proxy, requirements};
 use marline_model::config::{Config, DnsConfig, PodsConfig};
 use marline_model::net::{Encapsulation, PODS_TABLE, POLICY_TABLE};
 use marline_model::plan::Input;
+use marline_model::policy::Direction;
 use marline_netlink::nftables::Nftables;
 use marline_netlink::sysctl;
 use tokio::runtime::Handle;
@@ -120,10 +121,13 @@ async fn pod_network_synced(agent: &Agent) {
 /// Whether a table that running pods need was deleted while no agent ran.
 fn has_unguarded_pods(agent: &Agent, dataplane: &mut Dataplane) -> Result<bool, Error> {
     let planner = agent.planner();
-    let leases = || planner.pods().leases().iter();
-    let mut names = leases().filter_map(|(_, lease)| lease.pod.as_ref());
-    let has_policies = names.any(|pod| planner.has_policies_in(pod.namespace()));
-    let lacks_pod_table = leases().next().is_some() && !dataplane.has_table(PODS_TABLE)?;
+    let addresses = || planner.pods().leases().addresses();
+    let is_isolated = |address| {
+        let isolating = Direction::BOTH.map(|it| planner.isolating_policies(address, it));
+        isolating.iter().any(|policies| !policies.is_empty())
+    };
+    let has_policies = addresses().any(is_isolated);
+    let lacks_pod_table = addresses().next().is_some() && !dataplane.has_table(PODS_TABLE)?;
     Ok(lacks_pod_table || has_policies && !dataplane.has_table(POLICY_TABLE)?)
 }
 

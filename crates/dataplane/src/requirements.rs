@@ -22,7 +22,7 @@ pub fn check_for_pods(tunnel: bool) -> Result<(), Error> {
     };
     let attempt = || {
         try_links(&scratch, tunnel)?;
-        try_counter()
+        try_policy_rule()
     };
     scratch.run(attempt).unwrap_or(Ok(()))
 }
@@ -42,12 +42,15 @@ fn try_links(scratch: &NetNamespace, tunnel: bool) -> Result<(), Error> {
     Ok(())
 }
 
-/// Only the policy table has counters, and it is not written until a policy isolates a pod.
-fn try_counter() -> Result<(), Error> {
+/// Only the policy table has counters and conntrack marks, and it is not written until a policy
+/// isolates a pod.
+fn try_policy_rule() -> Result<(), Error> {
     let table = TableId::new(Family::V4, "trial");
     let mut batch = Batch::default();
     batch.add_table(&table);
     batch.add_chain(&table, "counter", None);
     batch.add_rule(&table, "counter", &Rule::new(Family::V4).counter());
+    batch.add_chain(&table, "ct-mark", None);
+    batch.add_rule(&table, "ct-mark", &Rule::new(Family::V4).ct_mark_lacks(1));
     Nftables::open()?.commit(batch)
 }

@@ -256,13 +256,12 @@ fn the_filters_do_not_wait_for_the_service_table(world: &World) {
     cluster.api.create(&only_friends("Ingress"));
     await_sync(&cluster, 1);
     let filters = || {
-        let mut state = cluster.kernel_state(1);
-        state.retain(|line| line.contains("\"marline-"));
-        state
+        let line = "for t in pods policy; do nft -s list table ip marline-$t || :; done | sort";
+        cluster.sh(1, line)
     };
     let before = filters();
     for chain in ["raw-prerouting", "tunnel", "to-public", "forward-ingress"] {
-        assert!(before.iter().any(|line| line.contains(chain)), "{chain}");
+        assert!(before.contains(chain), "{chain}");
     }
     // The kernel lets no one else change a table that a running process owns.
     let line = "(echo 'flush ruleset; add table ip marline { flags owner; }'; sleep 300) | nft -i";
@@ -282,8 +281,8 @@ fn the_filters_do_not_wait_for_the_service_table(world: &World) {
 pub fn on_kubernetes<'a>(world: &'a World) -> (ControlPlane, Cluster<'a>) {
     let flags = "--disable-admission-plugins ServiceAccount";
     let control = ControlPlane::start(world, &world.host("cp", 10), PRIVATE.v4(10), false, flags);
-    let install = "marline install | kubectl apply -f - && kubectl wait --for condition=Established \
-                   crd --all";
+    let install = "marline install | kubectl apply -f - && kubectl wait --for \
+                   condition=Established crd --all";
     control.shell(world, install).ok();
     let mut node = Node::new(world, 0, "");
     start_agent(world, &mut node, &control.kubeconfig("admin"));
