@@ -128,6 +128,15 @@ impl Source {
         ConnectError::new(origin, cause)
     }
 
+    /// A pipe has nothing to give a second time, and opening it again may block for ever.
+    pub fn can_be_read_again(&self) -> bool {
+        match &self.origin {
+            Origin::File(path) => path.is_file(),
+            Origin::Default => listed_files().iter().all(|path| path.is_file()),
+            Origin::Text(_) | Origin::ServiceAccount => true,
+        }
+    }
+
     /// The result holds the contents of all the files that it depends on.
     pub fn load(&mut self) -> Result<Settings, ConnectError> {
         let (mut config, proxy_url) = self.read()?;
@@ -189,11 +198,14 @@ impl Source {
 }
 
 /// As kubectl does, this passes over the files in `KUBECONFIG` that do not exist.
-fn read_default() -> Result<Kubeconfig, KubeconfigError> {
+fn listed_files() -> Vec<PathBuf> {
     let list = std::env::var_os("KUBECONFIG").unwrap_or_default();
-    let paths: Vec<_> = std::env::split_paths(&list)
-        .filter(|path| path.exists())
-        .collect();
+    let paths = std::env::split_paths(&list);
+    paths.filter(|path| path.exists()).collect()
+}
+
+fn read_default() -> Result<Kubeconfig, KubeconfigError> {
+    let paths = listed_files();
     if paths.is_empty() {
         return Kubeconfig::read();
     }

@@ -24,6 +24,8 @@ pub async fn keep_published(agent: Rc<Agent>) {
     loop {
         let changed = agent.node_planned.notified();
         let Some(next) = agent.planner().next_node_write() else {
+            // A write that seemed to fail may have taken effect.
+            agent.status.set_finding(Topic::NodeObject, None);
             backoff = Backoff::default();
             changed.await;
             continue;

@@ -74,14 +74,14 @@ fn open(settings: &Settings) -> Result<kube::Client, ConnectError> {
 impl Transport {
     pub fn new(source: Source, settings: Settings) -> Result<Self, ConnectError> {
         let kube = open(&settings)?;
-        let renewal = Renewal {
+        let renewal = source.can_be_read_again().then(|| Renewal {
             source,
             settings,
             read_at: Instant::now(),
             plugin_ran_at: Instant::now(),
             failure: None,
-        };
-        Ok(Transport::of(kube, Some(renewal)))
+        });
+        Ok(Transport::of(kube, renewal))
     }
 
     #[cfg(test)]

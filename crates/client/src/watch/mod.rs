@@ -24,9 +24,12 @@ use crate::list::Pager;
 use crate::request::Client;
 use crate::sink::{Event, Report, Sink, TypedSink};
 
-/// The API sends a bookmark every minute. A watch that is silent for longer is stuck, even if its
-/// connection is alive.
+/// The API sends a bookmark every minute. A watch that is silent for longer may be stuck, even if
+/// its connection is alive.
 const MAX_SILENCE: Duration = Duration::from_secs(100);
+/// An idle API sends no bookmarks either, so silence leads to a check of its version only this
+/// often.
+const QUIET_CHECK_INTERVAL: Duration = Duration::from_secs(600);
 /// An attempt that lasted this long has worked, so the pauses start small again.
 const STABLE_AFTER: Duration = Duration::from_secs(5);
 /// A server that hangs up at once must not be asked again at once.
@@ -101,6 +104,7 @@ fn start<'a>(
         trouble: None,
         was_opened: false,
         must_check_version: false,
+        checked_at: Instant::now(),
         has_listed: false,
         refused_since: None,
         is_absent: false,
@@ -141,6 +145,7 @@ struct Watcher<'a> {
     was_opened: bool,
     /// A watch has been asked for since `resume_from` was last known to be the API's.
     must_check_version: bool,
+    checked_at: Instant,
     /// From then on, a refusal of an optional kind is a failure like any other.
     has_listed: bool,
     refused_since: Option<Instant>,
@@ -251,7 +256,7 @@ impl Watcher<'_> {
             tracing::warn!("the API went back from version {own} to {current}; listing {path}");
             self.forget_version();
         }
-        self.must_check_version = false;
+        (self.must_check_version, self.checked_at) = (false, Instant::now());
         Ok(())
     }
 
@@ -307,7 +312,12 @@ impl Watcher<'_> {
         }
         let started = Instant::now();
         let mut line = Vec::new();
-        while let Ok(Some(frame)) = timeout(MAX_SILENCE, body.frame()).await {
+        loop {
+            let Ok(frame) = timeout(MAX_SILENCE, body.frame()).await else {
+                self.must_check_version = self.checked_at.elapsed() >= QUIET_CHECK_INTERVAL;
+                break;
+            };
+            let Some(frame) = frame else { break };
             let frame = frame.map_err(|error| self.client.unreachable(root_cause(&error)))?;
             let data = frame.into_data().unwrap_or_default();
             for piece in data.split_inclusive(|byte| *byte == b'\n') {

@@ -115,6 +115,8 @@ struct Transcript {
     /// Requests in upper case, and events in lower case, in the order in which they happened.
     lines: Vec<String>,
     request_times: Vec<Instant>,
+    /// Checks of the API's version, which are not among the lines.
+    checks: usize,
 }
 
 impl Transcript {
@@ -143,6 +145,7 @@ async fn play_with<K: Kind>(script: Vec<Answer>, watches: Arc<Watches>) -> Trans
         let (transcript, ended) = (transcript.clone(), ended.clone());
         tower::service_fn(move |request: Request<kube::client::Body>| {
             let answer = if request.uri().query().unwrap().starts_with("limit=1&") {
+                transcript.lock().unwrap().checks += 1;
                 let scripted = script.pop_front_if(|it| matches!(it, Answer::Version(_)));
                 scripted.or(Some(Answer::Version(u32::MAX)))
             } else {
@@ -303,7 +306,7 @@ async fn only_an_optional_kind_counts_as_empty_when_it_stays_missing_or_forbidde
         let refusals = (0..40).map(|_| Answer::Status(code));
         let script = refusals.chain([list(5, &[object("a", 1)])]).collect();
         let optional = play_with::<ServiceCidr>(script, watches.clone()).await;
-        let (before, after) = ("LIST, ".repeat(8), "LIST, ".repeat(33));
+        let (before, after) = ("LIST, ".repeat(9), "LIST, ".repeat(32));
         let expected = format!("{before}synced, {after}a@1, synced, WATCH 5");
         assert_eq!(optional.text(), expected);
         let gaps = optional.gaps();
@@ -350,6 +353,16 @@ async fn an_api_that_went_back_is_listed_again() {
         play(script).await.text(),
         "LIST, a@4, b@5, synced, WATCH 5, WATCH 5, outdated, LIST, a@4, b gone, synced, WATCH 4"
     );
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_quiet_watch_has_its_version_checked_every_ten_minutes() {
+    let mut script = vec![list(5, &[])];
+    script.extend((0..6).map(|_| Answer::Silence));
+    script.push(Answer::Version(4));
+    let transcript = play(script).await;
+    assert_eq!(transcript.checks, 1);
+    assert!(transcript.text().ends_with("WATCH 5, outdated, LIST"));
 }
 
 #[tokio::test(start_paused = true)]

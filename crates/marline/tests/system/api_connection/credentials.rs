@@ -13,6 +13,7 @@ use super::{cluster_on, control_plane, join, launch, reached_at, starts, write_k
 tests! {
     "kubectl kube-apiserver etcd openssl curl" => [renewed_certificates_are_followed],
     "" => [a_rejected_token_is_fetched_again, a_broken_kubeconfig_is_not_quoted],
+    "mkfifo" => [a_kubeconfig_from_a_pipe_is_read_once],
 }
 
 /// Writes NAME.crt and NAME.key. The certificate is its own authority.
@@ -89,6 +90,21 @@ fn a_rejected_token_is_fetched_again(world: &World) {
         }
         eventually(1, || starts(&node));
     }
+}
+
+fn a_kubeconfig_from_a_pipe_is_read_once(world: &World) {
+    let mut cluster = Cluster::start(world, 1, "");
+    cluster.sh(0, "mkfifo pipe");
+    let _writer = world.start("writer", cluster.on(0, "cat n1/kubeconfig-peers > pipe"));
+    join(&mut cluster, "--kubeconfig pipe");
+    // Files would be read again for a request that comes a second after the start.
+    let started = std::time::Instant::now();
+    let mut names = (0..).map(|number| format!("p{number}"));
+    eventually(true, || {
+        let is_late = started.elapsed().as_secs() > 1;
+        cluster.remove(1, cluster.pod(1, &names.next().unwrap(), ""));
+        is_late
+    });
 }
 
 fn a_broken_kubeconfig_is_not_quoted(world: &World) {
