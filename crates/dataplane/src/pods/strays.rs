@@ -54,6 +54,13 @@ fn unrouted_rules(table: &Table, routes: &[&StrayRoute]) -> Vec<Rule> {
     }
     rules.push(table.rule().ct_direction_reply().then(Verdict::Accept));
     rules.push(table.rule().ct_status_dnat().then(Verdict::Drop));
+    for route in routes.iter().filter(|route| route.spares_node) {
+        let own = table
+            .rule()
+            .within(Destination, route.pool)
+            .fib_saddr_is_local();
+        rules.push(own.then(Verdict::Accept));
+    }
     for protocol in [Protocol::Udp, Protocol::Tcp] {
         let query = table.rule().protocol(protocol.number()).port(DNS_PORT);
         rules.push(query.then(Verdict::Accept));

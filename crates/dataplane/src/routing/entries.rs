@@ -8,7 +8,9 @@ use ipnet::IpNet;
 use marline_model::net::{POD_GATEWAY_V4, ROUTE_OWNER, TUNNEL_LINK};
 use marline_model::node::Network;
 use marline_model::routing::{Path, Peer};
-use marline_netlink::route::{LOCAL_TABLE, MAIN_TABLE, Neighbour, NextHop, Route, SourceRule};
+use marline_netlink::route::{
+    DEFAULT_TABLE, LOCAL_TABLE, MAIN_TABLE, Neighbour, NextHop, Route, SourceRule,
+};
 
 use crate::nftables::rules::LOOPBACK_LINK;
 use crate::overlay::vxlan;
@@ -111,13 +113,14 @@ pub fn of_node(network: &Network, links: &Links) -> Vec<Entry> {
 }
 
 /// Proxy ARP answers only for an address that has a route, and the host may have no default route.
+/// In the last table it shadows no route of the host's, such as that to a management controller.
 fn pod_gateway_route(network: &Network, links: &Links) -> Option<Entry> {
     let mut pools = network.pools.iter();
     pools.find(|(range, _)| range.addr().is_ipv4())?;
     let link = *links.get(&network.addresses.first()?.link)?;
     let gateway = IpAddr::from(POD_GATEWAY_V4).into();
     Some(Entry::Route(Route {
-        metric: LAST_RESORT_METRIC,
+        table: DEFAULT_TABLE,
         ..Route::new(gateway, NextHop::Link(link), ROUTE_OWNER)
     }))
 }

@@ -15,6 +15,7 @@ use crate::services::DUAL_STACK;
 tests! {
     "" => [
         a_pod_address_that_no_node_has_is_not_sent_to_the_router,
+        the_site_may_use_the_default_range_too,
         another_nodes_block_for_a_pods_address_is_refused,
         a_node_with_the_address_of_a_pod_or_a_peer_takes_no_route,
     ],
@@ -51,9 +52,9 @@ fn a_late_fin_does_not_leave_with_the_pods_address(world: &World) {
 }
 
 fn a_pod_address_that_no_node_has_is_not_sent_to_the_router(world: &World) {
-    let cluster = Cluster::start(world, 1, DUAL_STACK);
+    let cluster = Cluster::start(world, 1, &DUAL_STACK.replace("192.168.", "10.244."));
     let (node, pod) = (&cluster.nodes[0], cluster.pod(0, "a", ""));
-    for (word, address) in [("ip", "192.168.200.9"), ("ip6", "fd00:1:0:ff::9")] {
+    for (word, address) in [("ip", "10.244.200.9"), ("ip6", "fd00:1:0:ff::9")] {
         let target = SocketAddr::new(address.parse().unwrap(), 9);
         let rule = format!("{word} daddr {address}");
         let sent = count(world, node, "postrouting", &rule);
@@ -81,8 +82,11 @@ fn a_pod_address_that_no_node_has_is_not_sent_to_the_router(world: &World) {
         cluster.sh(0, &format!("ip route add {address} via {router}"));
         eventually(true, || (send(), leaked() >= 2).1);
     }
+}
 
-    // A client behind the router may have such an address all the same.
+fn the_site_may_use_the_default_range_too(world: &World) {
+    let cluster = Cluster::start(world, 1, "");
+    let (node, pod) = (&cluster.nodes[0], cluster.pod(0, "a", ""));
     let client = "ip addr add 192.168.201.9 dev lo; ip route add 203.0.113.11 dev pub0 src \
                   192.168.201.9";
     world.shell(&world.switch, client).ok();
@@ -91,6 +95,16 @@ fn a_pod_address_that_no_node_has_is_not_sent_to_the_router(world: &World) {
         ask(&world.switch, (node.public, 22).into()),
         Reply::From("n1".into(), IpAddr::from([192, 168, 201, 9]))
     );
+    let _file_server = serve(&world.switch, 2049);
+    let target = "192.168.201.9:2049".parse().unwrap();
+    assert_eq!(ask(node, target).name(), "switch");
+    let leaked = count(
+        world,
+        &world.switch,
+        "prerouting",
+        "tcp dport 2049 tcp flags syn",
+    );
+    assert_eq!((ask(&pod, target), leaked()), (Reply::Silence, 0));
 }
 
 fn only_the_route_that_the_kernel_refuses_is_retried(world: &World) {

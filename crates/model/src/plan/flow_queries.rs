@@ -134,7 +134,8 @@ impl NodePlanner {
         else {
             return false;
         };
-        let mut strays = routing.stray_routes().iter();
+        let strays = routing.stray_routes().iter();
+        let mut strays = strays.filter(|it| !(it.spares_node && flow.source == Source::ThisNode));
         !is_exempt && strays.any(|stray| stray.catches(route, address))
     }
 

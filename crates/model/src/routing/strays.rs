@@ -11,6 +11,7 @@ use crate::ipam::pool::Pool;
 use crate::net::overlap;
 use crate::node::NodePlan;
 use crate::node::host::{HostNetwork, HostRoute};
+use crate::node::ranges::DEFAULT_POD_RANGE;
 
 /// A route of the host's that covers a whole pool without being meant for it.
 #[derive(Clone, Debug, PartialEq)]
@@ -20,6 +21,9 @@ pub struct StrayRoute {
     pub gateway: Option<IpAddr>,
     /// The parts of the pool that have routes of their own with the same next hop.
     pub intended: Vec<IpNet>,
+    /// No one chose the default range, and many sites use it too. So there the node's own programs
+    /// keep their way to the site's file servers, registries and clocks.
+    pub spares_node: bool,
 }
 
 impl StrayRoute {
@@ -47,6 +51,7 @@ pub(super) fn stray_routes(node: &NodePlan, host: &HostNetwork, pool: &Pool) -> 
             .filter(|it| it.link == *link && it.gateway == *gateway);
         let stray = StrayRoute {
             pool: pool.cidr,
+            spares_node: pool.cidr == DEFAULT_POD_RANGE,
             link: link.clone(),
             gateway: *gateway,
             intended: IpNet::aggregate(&alike.map(|it| it.destination).collect()),

@@ -17,4 +17,4 @@ pub use neighbour::Neighbour;
 pub use qdisc::LinkMonitor;
 pub use routing::Routing;
 pub use rule::SourceRule;
-pub use table::{LOCAL_TABLE, MAIN_TABLE, NextHop, Route};
+pub use table::{DEFAULT_TABLE, LOCAL_TABLE, MAIN_TABLE, NextHop, Route};

@@ -14,6 +14,8 @@ use crate::uapi::structs::{Header, rtmsg, rtnexthop, rtvia};
 use crate::{Error, Family};
 
 pub const MAIN_TABLE: u32 = RT_TABLE_MAIN;
+/// IPv4 looks here when the main table has no route.
+pub const DEFAULT_TABLE: u32 = RT_TABLE_DEFAULT;
 pub const LOCAL_TABLE: u32 = RT_TABLE_LOCAL;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
