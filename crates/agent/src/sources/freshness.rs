@@ -8,7 +8,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use marline_client::{ApiError, Versions, kinds};
+use marline_client::{ApiError, Backoff, Versions, kinds};
 use marline_cni::protocol::Failure;
 use marline_model::objects::{Name, in_namespace};
 use marline_model::plan::NodePlanner;
@@ -94,8 +94,14 @@ pub async fn confirm(agent: &Agent, lease: &Lease) -> Result<(), Failure> {
         return Ok(());
     };
     let catch_up = async {
+        let mut backoff = Backoff::default();
+        if has_caught_up(agent, name, lease).await? {
+            return Ok(());
+        }
+        // Only once, or many waiting pods would keep the watches of a struggling API from pausing.
+        agent.client.resume_watches();
         while !has_caught_up(agent, name, lease).await? {
-            agent.client.resume_watches();
+            tokio::time::sleep(backoff.next_pause()).await;
         }
         Ok::<_, ApiError>(())
     };

@@ -193,8 +193,10 @@ impl Watcher<'_> {
                 }
                 code => {
                     // An API that was away may be back from a backup. If it has been written to
-                    // since, no version shows that, and a watch would miss the difference.
-                    if matches!(code, None | Some(500..)) {
+                    // since, no version shows that, and a watch would miss the difference. A watch
+                    // that merely broke resumes, or the loss of one API server would have all its
+                    // nodes list everything from the others.
+                    if matches!(code, None | Some(500..)) && !self.was_opened {
                         self.forget_version();
                     }
                     (relist, self.refused_since) = (Backoff::default(), None);

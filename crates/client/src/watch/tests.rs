@@ -223,15 +223,12 @@ async fn each_watch_response_is_reported_and_resumed_from() {
             Answer::ConnectionRefused,
             "outdated, trouble: refused, LIST",
         ),
-        (Answer::Reset, "outdated, trouble: reset, LIST"),
+        (Answer::Reset, "trouble: reset, WATCH 5"),
         (
             Answer::Status(403),
             "trouble: the API answered 403, WATCH 5",
         ),
-        (
-            event("ERROR", failure),
-            "outdated, trouble: etcd is away, LIST",
-        ),
+        (event("ERROR", failure), "trouble: etcd is away, WATCH 5"),
     ] {
         let transcript = play(vec![list(5, &[]), answer]).await;
         assert_eq!(
