@@ -65,10 +65,14 @@ impl UdpServer {
     }
 
     fn work_off_backlog(&mut self) {
-        let until = Instant::now() + TIME_SLICE;
+        let mut now = Instant::now();
+        let until = now + TIME_SLICE;
         while let Some(datagram) = self.backlog.pop() {
+            let (client, started) = (datagram.sender.ip(), now);
             self.answer(datagram);
-            if Instant::now() >= until {
+            now = Instant::now();
+            self.backlog.charge(client, now - started);
+            if now >= until {
                 return;
             }
         }
