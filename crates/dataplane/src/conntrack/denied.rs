@@ -4,6 +4,7 @@
 //! rules in `policy/picked_up.rs` keep one that is cut from coming back as its own reverse.
 
 use std::collections::HashSet;
+use std::net::SocketAddr;
 
 use marline_model::net::IpFamily;
 use marline_model::policy::Snapshot;
@@ -21,8 +22,12 @@ pub fn flush(conntrack: &mut Conntrack, policy: &Snapshot) -> Result<(), Error> 
         // What the node itself opens meets no policy.
         let denies =
             |client, server| !own.contains(&client) && policy.denies(flow.protocol, client, server);
+        // A policy that admits a port and not its neighbour shows that a server has that port.
+        let neighbour = SocketAddr::new(flow.backend.ip(), flow.backend.port() ^ 1);
         denies(flow.client.ip(), flow.backend)
-            || looks_reversed(flow) && denies(flow.backend.ip(), flow.client)
+            || looks_reversed(flow)
+                && denies(flow.backend.ip(), flow.client)
+                && !denies(flow.client.ip(), neighbour)
     };
     for family in IpFamily::BOTH {
         if policy.isolated().any(|address| family.holds(address)) {

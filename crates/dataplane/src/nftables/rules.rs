@@ -11,6 +11,7 @@ const IP_CT_ESTABLISHED: u32 = 0;
 const IP_CT_RELATED: u32 = 1;
 const IP_CT_NEW: u32 = 2;
 pub const NF_CT_STATE_NEW_BIT: u32 = nf_ct_state_bit(IP_CT_NEW);
+pub const NF_CT_STATE_RELATED_BIT: u32 = nf_ct_state_bit(IP_CT_RELATED);
 pub const NF_CT_STATE_INVALID_BIT: u32 = 1 << 0;
 pub const NF_CT_STATE_UNTRACKED_BIT: u32 = 1 << 6;
 
@@ -45,7 +46,7 @@ pub fn each_protocol(table: &Table) -> [Rule; 3] {
 
 /// The start of a rule for the packets of known connections.
 pub fn established(table: &Table) -> Rule {
-    let states = nf_ct_state_bit(IP_CT_ESTABLISHED) | nf_ct_state_bit(IP_CT_RELATED);
+    let states = nf_ct_state_bit(IP_CT_ESTABLISHED) | NF_CT_STATE_RELATED_BIT;
     table.rule().has_bits(Field::CtState, states)
 }
 

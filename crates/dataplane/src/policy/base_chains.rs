@@ -83,6 +83,7 @@ fn enforce(table: &Table, direction: Direction) -> Vec<Rule> {
     };
     vec![
         picked_up::accept_established(table),
+        picked_up::accept_related(table),
         picked_up::mark_rule(table, link),
         table.rule().vmap(map.key, map),
     ]

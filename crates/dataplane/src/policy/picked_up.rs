@@ -14,7 +14,7 @@ use marline_netlink::nftables::{Batch, Rule, Set, SetKind, Verdict};
 
 use crate::nftables::Table;
 use crate::nftables::keys::address_key;
-use crate::nftables::rules::{NF_CT_STATE_NEW_BIT, established, jump};
+use crate::nftables::rules::{NF_CT_STATE_NEW_BIT, NF_CT_STATE_RELATED_BIT, established, jump};
 
 /// From here up, Linux takes the ports of clients unless it is told otherwise.
 pub const FIRST_EPHEMERAL_PORT: u16 = 32768;
@@ -61,6 +61,12 @@ pub fn add_to(table: &mut Table) {
 pub fn accept_established(table: &Table) -> Rule {
     let unmarked = established(table).ct_mark_lacks(PICKED_UP_MARK);
     unmarked.then(Verdict::Accept)
+}
+
+/// An ICMP error has the mark of its connection, which needs it to find the path's MTU.
+pub fn accept_related(table: &Table) -> Rule {
+    let related = table.rule().has_bits(CtState, NF_CT_STATE_RELATED_BIT);
+    related.then(Verdict::Accept)
 }
 
 /// Marks what is picked up on a pod's `link`.
