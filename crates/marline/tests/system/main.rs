@@ -46,6 +46,7 @@ mod old_kubernetes;
 mod one_machine;
 mod overlay;
 mod packaging;
+mod path_mtu;
 mod pod_server;
 mod policy;
 mod policy_input;
@@ -118,6 +119,7 @@ fn main() -> ExitCode {
         node_address::TESTS,
         renumbering::TESTS,
         overlay::TESTS,
+        path_mtu::TESTS,
         fast_path::TESTS,
         fast_path::packets::TESTS,
         dns::TESTS,

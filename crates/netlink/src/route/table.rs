@@ -143,6 +143,11 @@ fn parse_first_next_hop(multipath: &[u8]) -> Option<NextHop> {
 /// Of a route with several next hops only the first is kept.
 pub(super) fn parse(message: Message) -> Option<Route> {
     let (header, attributes) = message.split::<rtmsg>()?;
+    // A dump also has what the kernel has learned about single hosts, such as a path's MTU or a
+    // redirect. Those entries look like host routes, but nobody added them, and they expire.
+    if header.rtm_flags & RTM_F_CLONED != 0 {
+        return None;
+    }
     let family = Family::from_number(header.rtm_family)?;
     let on_link = header.rtm_flags & RTNH_F_ONLINK != 0;
     let next = match (header.rtm_type, attributes.raw(RTA_MULTIPATH)) {

@@ -115,6 +115,9 @@ pub const RT_TABLE_LOCAL: u32 = 255;
 // Next-hop flags.
 pub const RTNH_F_ONLINK: u32 = 0x04;
 
+// Route flags.
+pub const RTM_F_CLONED: u32 = 0x200;
+
 // The default metric of an IPv6 route (`ipv6_route.h`).
 pub const IP6_RT_PRIO_USER: u32 = 1024;
 
