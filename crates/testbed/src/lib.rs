@@ -4,6 +4,7 @@
 pub mod api;
 pub mod cluster;
 pub mod cni;
+pub mod guest;
 pub mod kubernetes;
 pub mod machine;
 pub mod objects;
@@ -11,6 +12,6 @@ pub mod process;
 pub mod traffic;
 mod world;
 
-pub use marline_lab::{Host, PRIVATE, PUBLIC, Privilege};
+pub use marline_lab::{Host, OUTSIDE, PRIVATE, PUBLIC, Privilege};
 pub use process::{Daemon, Run, eventually, within};
 pub use world::World;

@@ -1,10 +1,11 @@
 //! Runs each test in a process of its own, and skips those whose needs this machine cannot meet.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::{Command, ExitCode};
 
 use clap::Parser;
 use libtest_mimic::{Arguments, Completion, Failed, Trial};
+use marline_testbed::guest::{self, Kernel};
 use marline_testbed::{Privilege, Run, World};
 
 pub struct Test {
@@ -26,10 +27,17 @@ struct Options {
 
 /// Set in a child process, to the name of the test that it is to run.
 const CHOSEN: &str = "MARLINE_TEST";
-const MARLINE: &str = env!("CARGO_BIN_EXE_marline");
+/// Names the series of Linux, such as 6.1, of a guest in which the tests are to run.
+const KERNEL: &str = "MARLINE_TEST_KERNEL";
+
+/// Another build may be named, to see that a test fails on the release that had the fault.
+fn marline() -> PathBuf {
+    let built = env!("CARGO_BIN_EXE_marline");
+    std::env::var_os("MARLINE_TEST_BINARY").map_or(built.into(), PathBuf::from)
+}
 
 impl Test {
-    fn full_name(&self) -> String {
+    pub fn full_name(&self) -> String {
         format!(
             "{}::{}",
             self.module.trim_start_matches("system::"),
@@ -46,6 +54,7 @@ impl Test {
     fn lacks(&self, need: &str) -> bool {
         match need {
             "root" => !rustix::process::geteuid().is_root(),
+            "guest" => !guest::is_inside(),
             "image" => std::env::var_os("MARLINE_TEST_IMAGE").is_none(),
             _ => !std::env::split_paths(&std::env::var_os("PATH").unwrap())
                 .any(|folder| folder.join(need).exists()),
@@ -77,9 +86,7 @@ impl Test {
         } else {
             Privilege::UserNamespace
         };
-        // Another build, to see that a test fails on the release that had the fault.
-        let marline = std::env::var_os("MARLINE_TEST_BINARY").unwrap_or(MARLINE.into());
-        (self.run)(&World::enter(Path::new(&marline), privilege));
+        (self.run)(&World::enter(&marline(), privilege));
     }
 
     fn trial(&'static self, has_user_namespaces: bool) -> Trial {
@@ -91,6 +98,9 @@ impl Test {
         let reason = format!("needs {}", missing.join(", "));
         if missing.is_empty() {
             Trial::test(self.full_name(), || self.run_apart())
+        } else if missing.contains(&"guest") {
+            let reason = format!("runs in a guest, with {KERNEL}");
+            Trial::ignorable_test(self.full_name(), || Ok(Completion::ignored_with(reason)))
         } else if std::env::var("CI").is_ok_and(|value| value == "true") {
             Trial::test(self.full_name(), || Err(reason.into()))
         } else {
@@ -99,7 +109,25 @@ impl Test {
     }
 }
 
+/// Runs this program again, with the same arguments.
+fn run_in_a_guest(series: &str) -> ExitCode {
+    let tools = Path::new(env!("CARGO_TARGET_TMPDIR")).with_file_name("tools/guest");
+    let arguments: Vec<_> = std::env::args().skip(1).collect();
+    let outcome =
+        Kernel::of_series(series).and_then(|kernel| kernel.run(&tools, &arguments, &[&marline()]));
+    outcome.map_or_else(
+        |error| {
+            eprintln!("{error}");
+            ExitCode::FAILURE
+        },
+        ExitCode::from,
+    )
+}
+
 pub fn run(modules: &[&'static [Test]]) -> ExitCode {
+    if guest::is_init() {
+        guest::init();
+    }
     let mut tests = modules.iter().copied().flatten();
     if let Ok(name) = std::env::var(CHOSEN) {
         tests
@@ -113,6 +141,15 @@ pub fn run(modules: &[&'static [Test]]) -> ExitCode {
         more: mut words,
     } = Options::parse();
     words.extend(arguments.filter.take());
+    if guest::is_inside() {
+        // A guest has one CPU.
+        arguments.test_threads = Some(1);
+        if words.is_empty() {
+            words = crate::kernels::small_set(tests.clone());
+        }
+    } else if let Ok(series) = std::env::var(KERNEL) {
+        return run_in_a_guest(&series);
+    }
     let unshare = Command::new("unshare")
         .args(["--user", "--map-root-user", "--net", "true"])
         .finished();

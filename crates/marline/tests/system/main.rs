@@ -5,7 +5,8 @@
 
 use std::process::ExitCode;
 
-/// Lists a module's tests, after what they need: programs, and `root` for real root.
+/// Lists a module's tests, after what they need: programs, `root` for real root, and `guest` for
+/// what only a distribution's kernel is sure to have.
 macro_rules! tests {
     ($($needs:expr => [$($test:ident),* $(,)?]),* $(,)?) => {
         pub const TESTS: &[crate::harness::Test] = &[$($(
@@ -36,6 +37,7 @@ mod faults;
 mod flows;
 mod harness;
 mod hosts;
+mod kernels;
 mod kubectl;
 mod kubernetes;
 mod lease_recovery;
@@ -109,6 +111,8 @@ fn main() -> ExitCode {
         service_cost::TESTS,
         flows::TESTS,
         sctp::TESTS,
+        kernels::links::TESTS,
+        kernels::sctp::TESTS,
         snapshots::TESTS,
         cni::TESTS,
         hosts::TESTS,
