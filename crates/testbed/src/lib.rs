@@ -9,6 +9,7 @@ pub mod kubernetes;
 pub mod machine;
 pub mod objects;
 pub mod process;
+pub mod starting_api;
 pub mod traffic;
 mod world;
 

@@ -1,5 +1,11 @@
 //! Crashes, cut links, full disks and damaged files.
 
+mod api_outages;
+mod episodes;
+mod firewall_reload;
+mod greedy_pod;
+mod lookups;
+
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::time::{Duration, Instant};
 
@@ -13,8 +19,8 @@ use serde_json::{Value, json};
 use crate::convergence::{await_sync, differences};
 
 tests! {
+    "curl" => [faults_lose_no_write_no_address_and_no_healthy_connection],
     "" => [
-        faults_lose_no_write_no_address_and_no_healthy_connection,
         a_full_disk_refuses_writes_and_loses_nothing,
         a_damaged_or_newer_file_is_refused_and_left_as_it_is,
         the_files_of_format_1_open_whole,
@@ -26,6 +32,7 @@ tests! {
 fn faults_lose_no_write_no_address_and_no_healthy_connection(world: &World) {
     let started = Instant::now();
     let length = Duration::from_secs(setting("FAULT_SECONDS", 30));
+    lookups::serve_upstream(&world.outside());
     let cluster = Cluster::of(world, (0..3).map(|index| boot(world, index)).collect());
     let [client, server, guarded] = [
         (0, "client", ""),
@@ -63,15 +70,7 @@ fn faults_lose_no_write_no_address_and_no_healthy_connection(world: &World) {
         written: BTreeMap::new(),
         pods: Vec::new(),
     };
-    for step in (0..).take_while(|_| started.elapsed() < length) {
-        chaos.step(step);
-        let all = chaos.pods().chain([&client, &server, &guarded]);
-        assert_eq!(
-            all.map(Pod::ip).collect::<HashSet<_>>().len(),
-            chaos.pods.len() + 3,
-            "an address has two owners after step {step}"
-        );
-    }
+    chaos.run(length, [&client, &server, &guarded]);
     allowed.into_iter().for_each(Load::assert_none_lost);
     let (tried, refused) = denied.finish();
     assert_eq!((refused.len(), forbidden()), (tried, 0));
@@ -94,7 +93,10 @@ fn boot(world: &World, index: usize) -> Node {
     Node::new(
         world,
         index,
-        &format!("--pod-cidr 10.244.0.0/24 --block-grace 1s --encapsulation {mode}"),
+        &format!(
+            "--pod-cidr 10.244.0.0/24 --block-grace 1s --encapsulation {mode} --dns-upstream \
+             203.0.113.250"
+        ),
     )
 }
 
@@ -113,6 +115,32 @@ struct Chaos<'a> {
 impl Chaos<'_> {
     fn pods(&self) -> impl Iterator<Item = &Pod> {
         self.pods.iter().map(|(_, pod)| pod)
+    }
+
+    /// Quick faults for `length`, and the episodes between them, whose time comes on top.
+    fn run(&mut self, length: Duration, steady_pods: [&Pod; 3]) {
+        // With a generator of their own, the episodes do not depend on how many steps fit in.
+        let mut random = self.random.fork();
+        let mut episodes = episodes::schedule(length, &mut random);
+        let mut spent = Duration::ZERO;
+        for step in 0.. {
+            while let Some(episode) = episodes.pop_if(|episode| episode.due <= spent) {
+                eprintln!("the episode {:?} before step {step}", episode.name);
+                (episode.play)(&mut self.cluster, &mut random);
+            }
+            if spent >= length {
+                return;
+            }
+            let started = Instant::now();
+            self.step(step);
+            spent += started.elapsed();
+            let all = self.pods().chain(steady_pods);
+            assert_eq!(
+                all.map(Pod::ip).collect::<HashSet<_>>().len(),
+                self.pods.len() + steady_pods.len(),
+                "an address has two owners after step {step}"
+            );
+        }
     }
 
     fn step(&mut self, step: u64) {
