@@ -18,8 +18,9 @@ use tower::BoxError;
 use super::dial::{DialError, Dialer, Offer, Stream};
 use super::http2::{self, Http2};
 
-/// Each connection costs the server memory and keep-alive probes.
-const MAX_IDLE_CONNECTIONS: usize = 16;
+/// Each connection costs the server memory and keep-alive probes. After an outage every watch
+/// makes a request at the same moment, and most of those connections are not needed again.
+const MAX_IDLE_CONNECTIONS: usize = 4;
 /// For a request that the server turned away unread, because it is closing the connection.
 const MAX_RESENDS: usize = 2;
 
