@@ -19,13 +19,21 @@ fn update_time(rig: &Rig, node: &Host, name: &str) -> f64 {
         * 1e3
 }
 
+/// With `MARLINE_BENCH_PEER`, that other build has a row after each of this one's.
 fn report(rig: &Rig, label: &str, change: impl Fn(usize)) {
+    measure(rig, "marline", label, &change);
+    if let Ok(peer) = std::env::var("MARLINE_BENCH_PEER") {
+        measure(rig, &peer, &format!("The same with {peer}"), &change);
+    }
+}
+
+fn measure(rig: &Rig, binary: &str, label: &str, change: impl Fn(usize)) {
     let Proxy {
         daemon,
         node,
         cold_start,
         ..
-    } = rig.start("marline", "marline proxy", &AtomicU32::new(0));
+    } = rig.start("marline", &format!("{binary} proxy"), &AtomicU32::new(0));
     sleep(Duration::from_secs(2));
     let steady = daemon.mebibytes();
     let own_before = update_time(rig, &node, "own");
