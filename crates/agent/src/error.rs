@@ -36,6 +36,8 @@ pub enum Error {
     #[error("{0}; choose another range with --pod-cidr")]
     Overlap(#[from] marline_model::node::ranges::Overlap),
     #[error(transparent)]
+    Mtu(#[from] marline_model::node::MtuTooLarge),
+    #[error(transparent)]
     Settings(#[from] marline_model::settings::Refusal),
     #[error(transparent)]
     Leases(#[from] LeaseFileError),

@@ -186,6 +186,7 @@ async fn join_cluster(agent: &Agent, pods: &PodsConfig) -> Result<(), Error> {
         api_writes::node::withdraw_lost_address(agent).await;
         return Err(Error::NoAddress(cause));
     }
+    agent.planner().check_mtu()?;
     ipam::create_default_pools(agent).await
 }
 

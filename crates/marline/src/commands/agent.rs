@@ -49,7 +49,7 @@ pub fn run(args: Args, matches: &ArgMatches) -> anyhow::Result<ExitCode> {
     } = args;
     process::start_logging(flags.daemon.log_level);
     for setting in &flags.daemon.change {
-        tracing::warn!("--change {setting} puts the record aside; remove it after the rollout");
+        tracing::warn!("--change {setting} overwrites the record; remove it after the rollout");
     }
     let mut pods = flags.daemon.pods(matches, flags.dns)?;
     (pods.set_node_addresses, pods.register_node) = (flags.set_node_addresses, register_node);

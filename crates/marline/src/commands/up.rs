@@ -127,8 +127,8 @@ fn settle_range(
             .any(|other| other.addr().is_ipv4() == range.addr().is_ipv4());
         ensure!(
             is_new_family,
-            "{flag} {range} differs from the stored {}; leave the flag out, or start afresh with \
-             `marline reset`",
+            "{flag} {range} differs from the stored {}; leave the flag out, see \"Change a \
+             setting\" in the manual, or start afresh with `marline reset`",
             join(&stored, ",")
         );
         ranges.push(*range);
@@ -163,7 +163,11 @@ fn open_folder(args: &Args, pods: &mut PodsConfig, host: &HostNetwork) -> anyhow
     }
     let folder = Folder::open(&pods.state_dir)?;
     charge.transpose()?;
-    let pools = folder.pod_ranges();
+    let mut pools = folder.pod_ranges();
+    // On the way to the Nodes' own ranges, the pools are only waiting to be deleted.
+    if pods.node_cidr && pods.request.change.contains(&Setting::PodCidr) {
+        pools.clear();
+    }
     let stored_pods: Vec<_> = pools.iter().map(|(range, _)| *range).collect();
     let taken = [&pods.pod_ranges[..], &stored_pods].concat();
     pods.service_ranges = settle_range(

@@ -240,6 +240,8 @@ fn install_refuses_what_it_can_see_is_wrong(world: &World) {
             "https://a --pod-cidr 10.244.0.0/16 --dns-address 10.244.0.9",
             "pod range",
         ),
+        ("https://a --image=", "empty"),
+        ("https://a --state-dir here", "whole path"),
         ("https://10.96.0.1", "ClusterIP"),
         ("https://10.43.0.1:443", "ClusterIP"),
         ("https://[fd00::1] --service-cidr fd00::/108", "ClusterIP"),

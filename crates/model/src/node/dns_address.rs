@@ -58,6 +58,12 @@ impl KnownServices {
                 Some(Finding::error(Code::RangesOverlap, message, fix)),
             );
         }
+        let is_alike = |pool: &IpNet| pool.addr().is_ipv4() == address.is_ipv4();
+        if config.address.is_some() && !pools.is_empty() && !pools.iter().any(is_alike) {
+            let message = format!("no pod can reach DNS at {address}: no pool has its IP family");
+            let fix = "Give --dns-address an address of the pods' family.";
+            return (None, Some(Finding::error(Code::DnsSilent, message, fix)));
+        }
         let doubt = self
             .other_dns_service(address)
             .filter(|_| config.address.is_none());

@@ -11,7 +11,7 @@ pub mod ranges;
 mod selection;
 
 pub use network::{DnatExemption, Network};
-pub use planner::{NodePlan, Planner, Update};
+pub use planner::{MtuTooLarge, NodePlan, Planner, Update};
 pub use port_addresses::PortAddresses;
 pub use publication::{NodeAnnotations, NodeStatusAddresses, NodeWrite};
 pub use selection::{NodeAddresses, ResolvedNames};

@@ -16,7 +16,7 @@ use super::selection::{NodeAddresses, ResolvedNames};
 use crate::config::{Config, PodsConfig};
 use crate::finding::{Code, Finding, Findings, Topic};
 use crate::ipam::{self, Ipam};
-use crate::net::overlap;
+use crate::net::{Encapsulation, overlap};
 use crate::objects::{Name, Nodes, Service};
 use crate::routing::Site;
 
@@ -46,6 +46,13 @@ impl NodePlan {
     pub fn is_reserved(&self, block: IpNet) -> bool {
         self.reserved.iter().any(|range| overlap(*range, block))
     }
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("--mtu {given} is refused: the cluster link leaves pods {most} at most")]
+pub struct MtuTooLarge {
+    given: u32,
+    most: u32,
 }
 
 #[derive(Debug)]
@@ -223,6 +230,30 @@ impl Planner {
         findings
     }
 
+    fn link_mtu(&self) -> u32 {
+        let addresses = self.plan.addresses.on_cluster_network();
+        let link_mtus = addresses.map(|own| carrying_mtu(&self.host, own));
+        link_mtus.min().unwrap_or(ETHERNET_MTU)
+    }
+
+    /// The kernel refuses a tunnel that is wider than its link allows. With `auto` no peer may need
+    /// the tunnel, so pods may have all of the link.
+    pub fn check_mtu(&self, config: &PodsConfig) -> Result<(), MtuTooLarge> {
+        let site = Site {
+            addresses: &self.plan.addresses.published(),
+            encapsulation: config.encapsulation,
+        };
+        let most = match config.encapsulation {
+            Encapsulation::Vxlan => site.pod_mtu(self.link_mtu()),
+            Encapsulation::Auto => self.link_mtu(),
+            Encapsulation::None => return Ok(()),
+        };
+        match config.mtu {
+            Some(given) if given > most => Err(MtuTooLarge { given, most }),
+            _ => Ok(()),
+        }
+    }
+
     fn network(&self, name: &str, config: &PodsConfig, ipam: &Ipam) -> Network {
         let plan = &self.plan;
         let site = Site {
@@ -230,8 +261,6 @@ impl Planner {
             encapsulation: config.encapsulation,
         };
         let addresses = plan.addresses.on_cluster_network();
-        let link_mtus = addresses.clone().map(|own| carrying_mtu(&self.host, own));
-        let link_mtu = link_mtus.min().unwrap_or(ETHERNET_MTU);
         let own_blocks = ipam.blocks().of_node(name);
         let own_blocks = own_blocks.filter(|it| it.may_lend() && !plan.is_reserved(it.cidr));
         let pools = ipam.pools().iter();
@@ -240,7 +269,7 @@ impl Planner {
             addresses: addresses.cloned().collect(),
             tunnel_end: site.tunnel_end(),
             tunnel_checksum_offload: config.tunnel_checksum_offload,
-            pod_mtu: config.mtu.unwrap_or_else(|| site.pod_mtu(link_mtu)),
+            pod_mtu: config.mtu.unwrap_or_else(|| site.pod_mtu(self.link_mtu())),
             pools: pools.map(|pool| (pool.cidr, pool.nat_outgoing)).collect(),
             own_blocks: own_blocks.map(|block| block.cidr).collect(),
             service_ranges: plan.service_ranges.clone(),

@@ -88,6 +88,11 @@ impl NodePlanner {
         }
     }
 
+    /// Comes after `choose_addresses`, for the same reason.
+    pub fn check_mtu(&self) -> Result<(), node::MtuTooLarge> {
+        (self.config.pods.as_ref()).map_or(Ok(()), |pods| self.node.check_mtu(pods))
+    }
+
     /// Works out what follows from all that was recorded since the last call.
     pub fn plan(&mut self) -> PlanDelta {
         let mut delta = self.plan_pod_network();

@@ -36,11 +36,11 @@ impl Change<'_> {
             ),
             Setting::PodCidr => (
                 self.names_no_pool(),
-                "pods get their addresses from the AddressPools, and none has that range",
+                "pods get their addresses from the AddressPools, and none has that range: add one",
             ),
             Setting::ServiceCidr => (
                 !covers(&after.service_ranges, &before.service_ranges) || self.range_moves_dns(),
-                "Services and DNS keep their addresses in the old range",
+                "Services would be outside the range, or DNS would move to its tenth address",
             ),
             Setting::Encapsulation => (
                 after.encapsulation == Encapsulation::None && self.has_peer_off_link(),

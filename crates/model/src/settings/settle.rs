@@ -31,7 +31,7 @@ impl Request {
 #[derive(Debug, PartialEq, thiserror::Error)]
 pub enum Refusal {
     #[error(
-        "--{setting} {given} is refused: the cluster runs with {in_force}, and {harm}. Nothing \
+        "--{setting} {given} is refused: the recorded value is {in_force}, and {harm}. Nothing \
          was changed. Leave the flag out, or see \"Change a setting\" in the manual and add \
          --change {setting}"
     )]
@@ -42,7 +42,7 @@ pub enum Refusal {
         harm: &'static str,
     },
     #[error(
-        "--without dns is refused: the cluster runs with --dns, and {0}. Nothing was changed. \
+        "--without dns is refused: --dns is recorded, and {0}. Nothing was changed. \
          Install CoreDNS first, or add --change dns"
     )]
     NoDnsLeft(&'static str),

@@ -8,6 +8,7 @@ use marline_model::config::PodsConfig;
 use marline_model::node::host::HostNetwork;
 use marline_model::node::ranges::overlaps;
 
+use super::manifests::Values;
 use crate::commands::agent::Flags;
 use crate::options::Feature;
 
@@ -37,6 +38,18 @@ pub fn check(flags: &Flags, pods: &PodsConfig, server: &http::Uri) -> anyhow::Re
         bail!("--mtu {mtu} is too small for an IPv6 --pod-cidr, which needs {LEAST_IPV6_MTU}");
     }
     check_server(flags, pods, server)
+}
+
+pub fn check_values(values: &Values) -> anyhow::Result<()> {
+    ensure!(!values.image.trim().is_empty(), "--image is empty");
+    for folder in [values.state_dir, values.cni_bin_dir, values.cni_conf_dir] {
+        let path = folder.display();
+        ensure!(
+            folder.is_absolute(),
+            "{path} is a folder on the nodes, so give its whole path"
+        );
+    }
+    Ok(())
 }
 
 fn holder(ranges: &[IpNet], address: IpAddr) -> Option<&IpNet> {

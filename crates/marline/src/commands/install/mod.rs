@@ -122,7 +122,7 @@ pub fn run(args: Args, matches: &ArgMatches) -> anyhow::Result<ExitCode> {
     } else {
         Path::new(DEFAULT_STATE_DIR)
     };
-    let objects = manifests::render(&Values {
+    let values = Values {
         image: &args.image,
         arguments,
         switches: switches(matches),
@@ -136,7 +136,9 @@ pub fn run(args: Args, matches: &ArgMatches) -> anyhow::Result<ExitCode> {
             .cni_conf_dir
             .as_deref()
             .unwrap_or(CNI_CONF_DIR.as_ref()),
-    })?;
+    };
+    checks::check_values(&values)?;
+    let objects = manifests::render(&values)?;
     say(CRDS.trim_end());
     for object in objects {
         say(format_args!(

@@ -191,6 +191,7 @@ fn dns_answers_where_the_kubelets_send_their_pods() {
             Some("169.254.20.10"),
             None,
         ),
+        (Some("fd00::a"), vec![], None, Some(Code::DnsSilent)),
         (Some("10.0.0.53"), vec![], None, Some(Code::RangesOverlap)),
         (Some("10.244.0.53"), vec![], None, Some(Code::RangesOverlap)),
     ] {
@@ -223,5 +224,24 @@ fn of_a_pool_and_a_service_range_that_overlap_the_one_with_blocks_goes_on() {
         assert_eq!(planner.node().service_ranges, []);
         assert!(!planner.node().is_reserved(parse("10.244.0.0/26")));
         assert_eq!(planner.node().closed, list(closed));
+    }
+}
+
+#[test]
+fn an_mtu_that_the_tunnel_cannot_have_stops_the_start() {
+    for (encapsulation, mtu, is_refused) in [
+        (Encapsulation::Vxlan, 1450, false),
+        (Encapsulation::Vxlan, 1451, true),
+        (Encapsulation::Auto, 1500, false),
+        (Encapsulation::Auto, 9000, true),
+        (Encapsulation::None, 9000, false),
+    ] {
+        let mut planner = NodePlanner::new(config(|it| {
+            (it.encapsulation, it.mtu) = (encapsulation, Some(mtu))
+        }));
+        planner.record(host(&TWO_NICS));
+        planner.choose_addresses().unwrap();
+        let found = planner.check_mtu().is_err();
+        assert_eq!(found, is_refused, "{encapsulation} {mtu}");
     }
 }
