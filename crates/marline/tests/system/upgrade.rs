@@ -1,11 +1,12 @@
 //! From an earlier release and back, under traffic. `scripts/test-upgrade` builds that release.
 
+use std::net::TcpStream;
 use std::path::{Path, PathBuf};
 
 use marline_testbed::machine::Stock;
 use marline_testbed::objects::{cluster_port, object, service};
-use marline_testbed::traffic::{Load, Reply, ask, connect, echoes};
-use marline_testbed::{PUBLIC, Run, World, eventually};
+use marline_testbed::traffic::{Load, Reply, Server, ask, connect, echoes, serve};
+use marline_testbed::{Host, PUBLIC, Run, World, eventually};
 use serde_json::json;
 
 use crate::harness::Test;
@@ -48,6 +49,19 @@ fn deny_all_but(client: &str) -> serde_json::Value {
     object("NetworkPolicy", "only", spec)
 }
 
+/// Connects to the pod `b` through a ClusterIP. The pod's own server hangs up at once, so a second
+/// one is started in its namespace.
+fn lasting_connection(stock: &Stock, client: &Host) -> (TcpStream, Server) {
+    const PORT: u16 = 7;
+    let server = serve(&stock.machines[1].pod("b"), PORT);
+    let spec = json!({"selector": {"pod": "b"}, "ports": [{"port": PORT}]});
+    let echo = cluster_port(&stock.control.api.create(&service("echo", spec)));
+    eventually(true, || matches!(ask(client, echo), Reply::From(..)));
+    let stream = connect(client, echo);
+    assert!(echoes(&stream, 100));
+    (stream, server)
+}
+
 fn a_daemon_set_is_upgraded_without_its_flags_and_taken_back(world: &World) {
     let (stock, earlier) = (Stock::start(world, ""), unpack_earlier(world));
     let (api, image) = (&stock.control.api, std::env::var(IMAGE).unwrap());
@@ -72,7 +86,8 @@ fn a_daemon_set_is_upgraded_without_its_flags_and_taken_back(world: &World) {
     eventually("b", || ask(&client, web).name());
     eventually(Reply::Silence, || ask(&denied, server));
     let loads = [server, web].map(|target| Load::start(&client, target, 50));
-    let (forbidden, open) = (Load::start(&denied, server, 5), connect(&client, web));
+    let forbidden = Load::start(&denied, server, 5);
+    let (open, _echo) = lasting_connection(&stock, &client);
 
     let daemon_set = "kubectl -n kube-system patch daemonset marline --type merge -p";
     let strategy = |name| json!({"spec": {"updateStrategy": {"type": name}}});
