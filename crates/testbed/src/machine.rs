@@ -154,8 +154,10 @@ impl<'a> Machine<'a> {
             "imageGCHighThresholdPercent": 100,
             "evictionHard": {"memory.available": "10Mi"},
         });
+        // The kubelet can crash as it starts, and relies on its systemd unit to start it again.
         let line = format!(
-            "exec kubelet --config {} --kubeconfig {kubeconfig} {flags}",
+            "for _ in 1 2 3; do kubelet --config {} --kubeconfig {kubeconfig} {flags} || sleep 1; \
+             done",
             self.world.write(
                 &format!("{}-kubelet.json", self.host.name),
                 config.to_string()
