@@ -161,28 +161,12 @@ impl Daemon {
         self.exit_code()
     }
 
-    /// Its CPU time, including that of the children that it has waited for.
+    /// Its CPU time, including that of threads that have ended and of children that it has
+    /// waited for.
     pub fn cpu(&self) -> Duration {
-        let tasks = fs::read_dir(format!("/proc/{}/task", self.id()))
-            .unwrap()
-            .flatten();
-        let exact: u64 = tasks
-            .filter_map(|task| {
-                fs::read_to_string(task.path().join("schedstat"))
-                    .ok()?
-                    .split(' ')
-                    .next()?
-                    .parse::<u64>()
-                    .ok()
-            })
-            .sum();
         let ticks = |index: usize| stat(self.id()).unwrap()[index].parse::<u64>().unwrap();
-        let own = if exact > 0 {
-            exact
-        } else {
-            (ticks(11) + ticks(12)) * 10_000_000
-        };
-        Duration::from_nanos(own + (ticks(13) + ticks(14)) * 10_000_000)
+        let children = Duration::from_millis((ticks(13) + ticks(14)) * 10);
+        process_cpu(self.id()) + children
     }
 
     pub fn mebibytes(&self) -> f64 {
@@ -210,6 +194,18 @@ impl Daemon {
             .unwrap()
             .count()
     }
+}
+
+/// `/proc` has this only in ticks of 10 ms, or for the threads that still run.
+fn process_cpu(id: u32) -> Duration {
+    let (mut clock, mut time) = (0, libc::timespec::default());
+    // SAFETY: each call writes one value, through a pointer to a live variable of its type.
+    let failed = unsafe {
+        libc::clock_getcpuclockid(id as libc::pid_t, &mut clock) != 0
+            || libc::clock_gettime(clock, &mut time) != 0
+    };
+    assert!(!failed, "cannot read the CPU time of process {id}");
+    Duration::new(time.tv_sec as u64, time.tv_nsec as u32)
 }
 
 /// The fields after the command's name.
