@@ -111,6 +111,7 @@ fn main() -> ExitCode {
         service_cost::TESTS,
         flows::TESTS,
         sctp::TESTS,
+        kernels::conntrack::TESTS,
         kernels::links::TESTS,
         kernels::sctp::TESTS,
         snapshots::TESTS,

@@ -16,6 +16,9 @@ use crate::Run;
 
 /// Not `/tmp`, which may hold the checkout. It is a tmpfs, so that tests can lay overlays over it.
 const TEMPORARY: &str = "/guest-tmp";
+/// The guest's initial network namespace, the only one that may change the whole kernel's limits.
+/// A real machine has no such file, so a test cannot enter that machine's by mistake.
+pub const INITIAL_NAMESPACE: &str = "/guest-tmp/initial-net";
 
 pub fn is_init() -> bool {
     std::process::id() == 1 && fs::exists(JOB).unwrap_or(false)
@@ -28,6 +31,8 @@ pub fn init() -> ! {
     enter_the_hosts_files();
     mount_the_kernels_file_systems();
     load_modules_on_demand(&job);
+    File::create(INITIAL_NAMESPACE).unwrap();
+    mount_bind("/proc/self/ns/net", INITIAL_NAMESPACE).unwrap();
     sethostname(b"guest").unwrap();
     for file in &job.preload {
         io::copy(&mut File::open(file).unwrap(), &mut io::sink()).unwrap();

@@ -14,7 +14,7 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-pub use init::{init, is_init};
+pub use init::{INITIAL_NAMESPACE, init, is_init};
 use packages::Packages;
 
 /// Set inside a guest.

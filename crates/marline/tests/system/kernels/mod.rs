@@ -1,5 +1,6 @@
 //! What runs on Debian's kernels, in a guest.
 
+pub mod conntrack;
 pub mod links;
 pub mod sctp;
 
