@@ -68,6 +68,7 @@ mod tests {
             affinity_seconds: Some(60),
             allowed_sources: None,
             nearby: Targets::default(),
+            is_one_of_many: false,
         }
     }
 

@@ -41,6 +41,7 @@ impl Job {
             affinity_seconds: None,
             allowed_sources: None,
             nearby: Targets::default(),
+            is_one_of_many: false,
         };
         Job::Frontend {
             frontend: port.frontend,

@@ -9,8 +9,9 @@ use marline_model::services::Targets;
 
 use crate::nftables::Change;
 
-/// Up to this many endpoints take their slots in sorted order. Beyond it each keeps its slot, so
-/// that one change rewrites two elements and not half of them.
+/// Up to this many endpoints take their slots in sorted order, which needs no memory and is the
+/// same after a restart. Beyond it each keeps its slot, so that one change rewrites two elements
+/// and not half of them.
 const MAX_SORTED_SLOTS: usize = 32;
 
 pub enum Slots {
@@ -47,9 +48,17 @@ impl Slots {
         }
     }
 
-    /// `before` is what the last call had as `now`.
-    pub fn update(&mut self, before: &Targets, now: &Targets, on_change: OnChange) {
-        if now.mentions() <= MAX_SORTED_SLOTS {
+    /// `before` is what the last call had as `now`. With `keep_slots`, even a few endpoints each
+    /// keep theirs.
+    pub fn update(
+        &mut self,
+        before: &Targets,
+        now: &Targets,
+        keep_slots: bool,
+        on_change: OnChange,
+    ) {
+        let most_sorted = if keep_slots { 1 } else { MAX_SORTED_SLOTS };
+        if now.mentions() <= most_sorted {
             return self.replace(now.in_order(), on_change);
         }
         if let Slots::Stable(stable) = self {
@@ -123,7 +132,9 @@ mod tests {
         let mut random = fastrand::Rng::with_seed(3);
         let (mut wanted, mut map) = (BTreeSet::<SocketAddr>::new(), BTreeMap::new());
         let (mut slots, mut before, mut large_steps) = (Slots::default(), Targets::default(), 0);
-        for _ in 0..2000 {
+        for step in 0..4000 {
+            // It changes seldom, as it does for a Service that gains or loses ports.
+            let keep_slots = step / 500 % 2 == 1;
             let toggles = if random.u8(0..5) == 0 { 20 } else { 1 };
             for _ in 0..toggles {
                 let toggled = ([10, 0, 0, 1], random.u16(0..70)).into();
@@ -132,7 +143,7 @@ mod tests {
                 }
             }
             let (now, old_map): (Targets, _) = (wanted.iter().copied().collect(), map.clone());
-            slots.update(&before, &now, &mut |slot, target, change| {
+            slots.update(&before, &now, keep_slots, &mut |slot, target, change| {
                 let present = change == Change::Add;
                 let old = if present {
                     map.insert(slot, target)
@@ -143,7 +154,8 @@ mod tests {
             });
             assert!(map.keys().copied().eq(0..wanted.len()) && map.values().eq(slots.order()));
             assert_eq!(map.values().copied().collect::<BTreeSet<_>>(), wanted);
-            if toggles == 1 && before.mentions().min(wanted.len()) > MAX_SORTED_SLOTS {
+            let is_large = before.mentions().min(wanted.len()) > MAX_SORTED_SLOTS;
+            if toggles == 1 && (is_large || keep_slots && step % 500 > 0) {
                 let rewritten = map.iter().zip(&old_map).filter(|(new, old)| new != old);
                 assert!(rewritten.count() <= 1);
                 large_steps += 1;

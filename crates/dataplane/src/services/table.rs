@@ -187,11 +187,12 @@ impl ServiceTable {
         now: Option<&Dispatch>,
     ) {
         let key = frontend_key(frontend);
+        let keep_slots = now.is_some_and(|dispatch| dispatch.is_one_of_many);
         let mut update =
             |maps: &EndpointMaps, slots: &mut Slots, targets: fn(&Dispatch) -> Targets| {
                 let before = before.map(targets).unwrap_or_default();
                 let now = now.map(targets).unwrap_or_default();
-                slots.update(&before, &now, &mut |slot, endpoint, change| {
+                slots.update(&before, &now, keep_slots, &mut |slot, endpoint, change| {
                     let key = key.clone().number(slot as u32);
                     let value = Value::Data(Datum::target(endpoint));
                     self.table.change_map(&maps.endpoints, key, value, change);

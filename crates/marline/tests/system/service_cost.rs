@@ -1,6 +1,7 @@
 //! Services that are large in one way or another. `scripts/bench extremes` has their times.
 
-use std::net::{Ipv4Addr, SocketAddr};
+use std::collections::HashSet;
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 
 use marline_testbed::cluster::Cluster;
 use marline_testbed::objects::{POD_PORT, cluster_port, service, wide_service};
@@ -15,7 +16,7 @@ tests! {
         source_ranges_are_held_once_whatever_the_ports_and_addresses,
         source_ranges_may_touch_and_reach_either_end_of_the_address_space,
         a_large_map_that_cannot_be_replaced_is_put_right_slot_by_slot,
-        every_port_of_a_wide_service_follows_its_endpoint,
+        one_endpoint_of_a_wide_service_is_written_once_for_each_port,
     ],
     // In a user namespace it depends on `net.core.wmem_max` whether one transaction holds the map.
     "root" => [a_restart_does_not_read_a_large_map_back],
@@ -200,18 +201,31 @@ fn a_large_map_that_cannot_be_replaced_is_put_right_slot_by_slot(world: &World) 
     assert_eq!(counts, [34 * 990 + 5, 5]);
 }
 
-fn every_port_of_a_wide_service_follows_its_endpoint(world: &World) {
+/// The lowest address gives way to the highest, which would move every endpoint of a sorted list.
+fn one_endpoint_of_a_wide_service_is_written_once_for_each_port(world: &World) {
     const PORTS: u16 = 4000;
     let cluster = Cluster::start(world, 1, "");
-    for address in ["172.16.0.1", "172.16.0.2"] {
-        let [wide, slice] = wide_service("wide", PORTS, &[address.parse().unwrap()]);
+    let elements_with = |endpoints: [u8; 3]| {
+        let endpoints = endpoints.map(|last| IpAddr::from([172, 16, 0, last]));
+        let [wide, slice] = wide_service("wide", PORTS, &endpoints);
         if cluster.api.get("Service", "wide").is_null() {
             cluster.api.create(&wide);
         }
         cluster.api.put(&slice);
-        eventually([usize::from(PORTS); 2], || {
+        let mut elements = HashSet::new();
+        eventually(([usize::from(PORTS); 3], 3 * usize::from(PORTS)), || {
             let map = cluster.sh(0, "nft list map ip marline endpoints");
-            [": 172.16.", address].map(|text| map.matches(text).count())
+            let lines = map.lines().filter(|line| line.contains(": 172.16."));
+            let element = |line: &str| {
+                let line = line.trim().trim_start_matches("elements = { ");
+                line.trim_end_matches([',', ' ', '}']).to_owned()
+            };
+            elements = lines.map(element).collect();
+            let counts = endpoints.map(|it| map.matches(&format!(": {it} ")).count());
+            (counts, elements.len())
         });
-    }
+        elements
+    };
+    let (before, after) = (elements_with([1, 2, 3]), elements_with([2, 3, 4]));
+    assert_eq!(after.difference(&before).count(), usize::from(PORTS));
 }

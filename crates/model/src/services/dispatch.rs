@@ -56,6 +56,8 @@ pub struct Dispatch {
     pub allowed_sources: Option<SourceRanges>,
     /// The backends that may be pods of this node, and so may be their own clients.
     pub nearby: Targets,
+    /// The Service has so many frontends that what an endpoint's change costs each of them counts.
+    pub is_one_of_many: bool,
 }
 
 impl Dispatch {

@@ -13,6 +13,8 @@ use crate::objects::{Name, Service, ServicePort, Slice};
 // the memory of every node, were there no limits. They hold for each family of one Service.
 pub const MAX_FRONTENDS: usize = 100_000;
 pub const MAX_TARGETS: usize = 2_000_000;
+/// More than an ordinary Service has. One that opens a range of ports has hundreds or thousands.
+const MANY_FRONTENDS: usize = 64;
 
 /// What is kept of one Service from one plan to the next. It is valid for one `NodeView`.
 #[derive(Default)]
@@ -73,6 +75,11 @@ pub fn frontends(cache: &mut Cache, name: &Name, entry: &Entry, node: &NodeView)
         };
         cache.source_ranges.extend(subject.source_ranges.clone());
         subject.add_ports(&slices_by_port(entry, family), &mut cache.slices, &mut all);
+    }
+    if all.dispatches.len() > MANY_FRONTENDS {
+        for (_, dispatch) in &mut all.dispatches {
+            dispatch.is_one_of_many = true;
+        }
     }
     all
 }
@@ -150,6 +157,7 @@ impl Subject<'_> {
                 affinity_seconds: service.affinity_seconds,
                 allowed_sources: self.source_ranges.clone().filter(|_| is_balancer),
                 nearby: nearby.clone(),
+                is_one_of_many: false,
             };
             all.dispatches.push((frontend, dispatch));
         }

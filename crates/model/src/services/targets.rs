@@ -93,6 +93,13 @@ impl Targets {
         if self == before {
             return changes;
         }
+        if let (Parts::One(now), Parts::One(before)) = (&self.0, &before.0) {
+            for (these, those, step) in [(now, before, 1), (before, now, -1)] {
+                let own = these.iter().filter(|it| those.binary_search(it).is_err());
+                changes.extend(own.map(|target| (*target, step)));
+            }
+            return changes;
+        }
         for (these, those, step) in [(self, before, 1), (before, self, -1)] {
             let shared: HashSet<_> = those.parts().iter().map(|part| part.as_ptr()).collect();
             let is_own = |part: &&Part| !shared.contains(&part.as_ptr());

@@ -62,13 +62,17 @@ fn source_ranges(cluster: &Cluster, proxy: &Daemon) {
     row("Delete it", &[deleted]);
 }
 
-fn ports(cluster: &Cluster, proxy: &Daemon, count: u16) {
-    let objects = |step| wide_service("wide", count, &[remote_address(step)]);
+/// At each step the lowest address gives way to the next higher one.
+fn ports(cluster: &Cluster, proxy: &Daemon, count: u16, endpoints: usize) {
+    let objects = |step| {
+        let addresses: Vec<_> = (step..).take(endpoints).map(remote_address).collect();
+        wide_service("wide", count, &addresses)
+    };
     for object in objects(0) {
         cluster.api.create(&object);
     }
     let change = |step| cost(proxy, || drop(cluster.api.put(&objects(step)[1])));
-    let label = format!("Replace the endpoint of a Service with {count} ports");
+    let label = format!("Replace one endpoint of {endpoints}, in a Service with {count} ports");
     row(&label, &[median((1..=3).map(change))]);
     cluster.api.delete("EndpointSlice", "wide-4");
     cluster.api.delete("Service", "wide");
@@ -99,8 +103,8 @@ pub fn run(world: &World) {
     let host = world.host("proxy", 20);
     let proxy = start(&cluster, &host, "proxy");
     source_ranges(&cluster, &proxy);
-    for count in [1000, 4000] {
-        ports(&cluster, &proxy, count);
+    for (count, endpoints) in [(1000, 1), (4000, 1), (4000, 5), (4000, 30)] {
+        ports(&cluster, &proxy, count, endpoints);
     }
     drop(proxy);
     restarts(&cluster, &host);
