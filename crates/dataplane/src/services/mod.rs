@@ -13,6 +13,7 @@ mod slots;
 mod snat;
 mod source_ranges;
 mod table;
+mod treatment;
 
 pub use read::read_frontends;
 pub use sets::{AFFINITY, CONTACTED};

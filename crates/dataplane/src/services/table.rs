@@ -6,9 +6,7 @@ use std::sync::Arc;
 
 use ipnet::IpNet;
 use marline_model::net::{IpFamily, SERVICES_TABLE};
-use marline_model::services::{
-    Backends, Dispatch, Frontend, FrontendType, PodSources, Settings, Source, Targets,
-};
+use marline_model::services::{Dispatch, Frontend, PodSources, Settings, Targets};
 use marline_netlink::nftables::{Datum, Field, Rule, Value, Verdict};
 
 use super::features::Features;
@@ -16,32 +14,11 @@ use super::load_balancing::{EXTERNAL_MAPS, EndpointMaps, MAIN_MAPS};
 use super::sets::{self, CLUSTER_IPS, HAIRPIN, LOCAL_POLICY, MASQUERADED, STICKY};
 use super::slots::Slots;
 use super::source_ranges::SourceLists;
+use super::treatment::{Action, FrontendSlots, Snat, Treatment};
 use super::{affinity, dnat, snat};
 use crate::nftables::keys::{address_key, frontend_key, hairpin_key};
 use crate::nftables::rules::{goto, jump};
 use crate::nftables::{Change, Table};
-
-/// A frontend's slots in `MAIN_MAPS` and in `EXTERNAL_MAPS`.
-#[derive(Default)]
-struct FrontendSlots {
-    main: Slots,
-    external: Slots,
-}
-
-#[derive(Clone, Copy)]
-struct EndpointCounts {
-    main: u32,
-    external: u32,
-}
-
-impl FrontendSlots {
-    fn counts(&self) -> EndpointCounts {
-        EndpointCounts {
-            main: self.main.order().len() as u32,
-            external: self.external.order().len() as u32,
-        }
-    }
-}
 
 struct Installed {
     dispatch: Arc<Dispatch>,
@@ -161,20 +138,24 @@ impl ServiceTable {
             Some(Installed { dispatch, slots }) => (Some(dispatch), slots),
             None => (None, FrontendSlots::default()),
         };
-        let counts_before = slots.counts();
+        let treated_before = before.as_deref().map(|it| Treatment::of(it, &slots));
         self.update_slots(&frontend, &mut slots, before.as_deref(), now.as_deref());
         self.update_hairpin(before.as_deref(), now.as_deref());
-
-        // Adding comes first, so that a chain that both versions use is not written again.
+        let treated_now = now.as_deref().map(|it| Treatment::of(it, &slots));
+        if treated_now != treated_before {
+            // Adding comes first, so that a chain that both versions use is not written again.
+            if let Some(treatment) = &treated_now {
+                self.change_treatment(&frontend, treatment, Change::Add);
+            }
+            if let Some(treatment) = &treated_before {
+                self.change_treatment(&frontend, treatment, Change::Remove);
+            }
+            self.set_features(self.features.union(Features::used_in(&self.table)));
+        }
         if let Some(dispatch) = now {
-            self.change_frontend(&frontend, &dispatch, slots.counts(), Change::Add);
             self.installed
                 .insert(frontend, Installed { dispatch, slots });
         }
-        if let Some(dispatch) = &before {
-            self.change_frontend(&frontend, dispatch, counts_before, Change::Remove);
-        }
-        self.set_features(self.features.union(Features::used_in(&self.table)));
         self.want_table_if_useful();
         before
     }
@@ -224,49 +205,36 @@ impl ServiceTable {
         }
     }
 
-    /// Adds or removes every element of a frontend but those for its endpoints.
-    fn change_frontend(
-        &mut self,
-        frontend: &Frontend,
-        dispatch: &Dispatch,
-        counts: EndpointCounts,
-        change: Change,
-    ) {
+    fn change_treatment(&mut self, frontend: &Frontend, treatment: &Treatment, change: Change) {
         let key = frontend_key(frontend);
-        self.change_verdict(&MAIN_MAPS, &key, &dispatch.backends, counts.main, change);
-        if let Some(backends) = &dispatch.from_outside {
-            self.change_verdict(&EXTERNAL_MAPS, &key, backends, counts.external, change);
+        self.change_verdict(&MAIN_MAPS, &key, treatment.main, change);
+        if let Some(action) = treatment.external {
+            self.change_verdict(&EXTERNAL_MAPS, &key, action, change);
         }
-        let (set, member) = match dispatch.frontend_type {
-            FrontendType::ClusterIp => (&CLUSTER_IPS, address_key(frontend.address)),
-            _ if dispatch.masquerades(Source::Outside) => (&MASQUERADED, key.clone()),
-            _ => (&LOCAL_POLICY, key.clone()),
+        let (set, member) = match treatment.snat {
+            Snat::ClusterIp => (&CLUSTER_IPS, address_key(frontend.address)),
+            Snat::ClusterPolicy => (&MASQUERADED, key.clone()),
+            Snat::LocalPolicy => (&LOCAL_POLICY, key.clone()),
         };
         self.table.change_set(set, member, change);
-        if let Some(seconds) = dispatch.affinity_seconds {
+        if let Some(seconds) = treatment.affinity_seconds {
             self.change_affinity(key.clone(), seconds, change);
         }
-        if let Some(ranges) = &dispatch.allowed_sources {
+        if let Some(ranges) = treatment.allowed_sources {
             self.source_lists
                 .change(&mut self.table, key, ranges, change);
         }
     }
 
-    fn change_verdict(
-        &mut self,
-        maps: &EndpointMaps,
-        key: &Datum,
-        backends: &Backends,
-        count: u32,
-        change: Change,
-    ) {
-        let verdict = match backends {
-            Backends::Refuse => goto(dnat::REFUSE),
-            Backends::Drop => Verdict::Drop,
-            Backends::To(_) => {
-                let chain = maps.pick_chain(count);
-                if count > maps.permanent_chains {
-                    self.change_shared_chain(&chain, change, |table| maps.pick_rules(table, count));
+    fn change_verdict(&mut self, maps: &EndpointMaps, key: &Datum, action: Action, change: Change) {
+        let verdict = match action {
+            Action::Refuse => goto(dnat::REFUSE),
+            Action::Drop => Verdict::Drop,
+            Action::Pick { endpoints } => {
+                let chain = maps.pick_chain(endpoints);
+                if endpoints > maps.permanent_chains {
+                    let rules = |table: &Table| maps.pick_rules(table, endpoints);
+                    self.change_shared_chain(&chain, change, rules);
                 }
                 goto(&chain)
             }
