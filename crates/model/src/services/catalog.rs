@@ -3,13 +3,15 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
+use smallvec::SmallVec;
+
 use crate::objects::{Endpoint, Name, Service, Slice};
 
 #[derive(Clone, Debug, Default)]
 pub struct Entry {
     pub service: Option<Service>,
-    /// In order, so that a plan does not depend on which changed last.
-    slices: Vec<(Name, Arc<Slice>)>,
+    /// In order, so that a plan does not depend on which changed last. Most Services have one.
+    slices: SmallVec<[(Name, Arc<Slice>); 1]>,
 }
 
 impl Entry {

@@ -4,6 +4,8 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 
+use smallvec::SmallVec;
+
 use super::frontends::{Cache, Frontends, frontends};
 use super::{Catalog, Dispatch, NodeView, Problem, Settings, Warning};
 use crate::net::Frontend;
@@ -41,8 +43,8 @@ pub struct Planner {
     caches: HashMap<Name, Cache>,
     too_large: HashSet<Name>,
     frontends_of: HashMap<Name, Box<[Frontend]>>,
-    /// The winner first.
-    claims: HashMap<Frontend, Vec<Arc<Dispatch>>>,
+    /// The winner first. Nearly every frontend has one claim.
+    claims: HashMap<Frontend, SmallVec<[Arc<Dispatch>; 1]>>,
 }
 
 impl Planner {
@@ -56,7 +58,7 @@ impl Planner {
 
     /// Every Service's claim to a frontend. The first is the one in force.
     pub fn claims(&self, frontend: &Frontend) -> &[Arc<Dispatch>] {
-        self.claims.get(frontend).map_or(&[], Vec::as_slice)
+        self.claims.get(frontend).map_or(&[], SmallVec::as_slice)
     }
 
     /// The frontends that a Service claims, whether it has won them or not.
@@ -159,9 +161,7 @@ impl Planner {
             self.frontends_of.insert(name.clone(), frontends);
         }
         for (frontend, dispatch) in claimed {
-            // Nearly every frontend has one claim, and an empty `Vec` would make room for four.
-            let claims = self.claims.entry(frontend);
-            let claims = claims.or_insert_with(|| Vec::with_capacity(1));
+            let claims = self.claims.entry(frontend).or_default();
             let winner = winners_before.entry(frontend);
             winner.or_insert_with(|| claims.first().cloned());
             claims.push(Arc::new(dispatch));

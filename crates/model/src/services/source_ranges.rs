@@ -14,22 +14,24 @@ use crate::text::join;
 /// One family's ranges. All frontends of a Service share them, so that cloning, hashing and
 /// comparing them for each frontend does not read them.
 #[derive(Clone, Debug, Eq)]
-pub struct SourceRanges {
-    /// In order, and none within another.
-    ranges: Arc<[IpNet]>,
+pub struct SourceRanges(Arc<List>);
+
+#[derive(Debug, PartialEq, Eq)]
+struct List {
     fingerprint: u64,
+    /// In order, and none within another.
+    ranges: Vec<IpNet>,
 }
 
 impl PartialEq for SourceRanges {
     fn eq(&self, other: &Self) -> bool {
-        self.fingerprint == other.fingerprint
-            && (Arc::ptr_eq(&self.ranges, &other.ranges) || self.ranges == other.ranges)
+        Arc::ptr_eq(&self.0, &other.0) || self.0 == other.0
     }
 }
 
 impl Hash for SourceRanges {
     fn hash<H: Hasher>(&self, state: &mut H) {
-        self.fingerprint.hash(state);
+        self.0.fingerprint.hash(state);
     }
 }
 
@@ -48,22 +50,22 @@ impl SourceRanges {
             ranges.extend(balancers.filter(|it| family.holds(*it)).map(IpNet::from));
         }
         let ranges = IpNet::aggregate(&ranges);
-        Some(SourceRanges {
+        Some(SourceRanges(Arc::new(List {
             fingerprint: stable_hash(&[&join(&ranges, ",")]),
-            ranges: ranges.into(),
-        })
+            ranges,
+        })))
     }
 
     pub fn ranges(&self) -> &[IpNet] {
-        &self.ranges
+        &self.0.ranges
     }
 
     /// The same on every node and in every run. Different ranges can be made to have the same one.
     pub fn fingerprint(&self) -> u64 {
-        self.fingerprint
+        self.0.fingerprint
     }
 
     pub fn admits(&self, client: IpAddr) -> bool {
-        self.ranges.iter().any(|range| range.contains(&client))
+        self.0.ranges.iter().any(|range| range.contains(&client))
     }
 }
